@@ -30,6 +30,8 @@ struct Record {
     remembered: BTreeMap<PathBuf, Vec<u8>>,
     /// Of the files that were neither.
     contents: BTreeMap<PathBuf, Vec<u8>>,
+    /// A file that reads as remembered, whatever it holds.
+    held: Option<PathBuf>,
     stubbed: BTreeSet<String>,
 }
 
@@ -70,6 +72,22 @@ impl Environment {
         Self { record: Arc::new(Mutex::new(Record { remembered, ..Record::default() })), ..self.clone() }
     }
 
+    /// Like [`remembering`](Self::remembering), and `path` reads as it last did here whatever it now holds.
+    #[must_use]
+    pub fn holding(&self, path: PathBuf) -> Self {
+        let next = self.remembering();
+        next.record().held = Some(path);
+        next
+    }
+
+    /// The files that were read with other content than is remembered of them.
+    pub fn renewed(&self) -> Vec<PathBuf> {
+        let record = self.record();
+        let differs =
+            |(path, now): &(&PathBuf, &Vec<u8>)| record.remembered.get(*path).is_some_and(|then| then != *now);
+        record.contents.iter().filter(differs).map(|(path, _)| path.clone()).collect()
+    }
+
     /// What was stood in for, as `env:NAME` or `file:PATH`, sorted.
     pub fn stubbed(&self) -> Vec<String> {
         self.record().stubbed.iter().cloned().collect()
@@ -98,7 +116,7 @@ impl Environment {
         let mut record = self.record();
         record.files.entry(path.into()).or_insert(outcome(&content));
         match content {
-            Ok(bytes) if !bytes.trim_ascii().is_empty() => {
+            Ok(bytes) if !bytes.trim_ascii().is_empty() && record.held.as_deref() != Some(path) => {
                 record.contents.insert(path.into(), bytes.clone());
                 Ok(bytes)
             }
