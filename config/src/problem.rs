@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A fault in a component's settings, which `Node::locate` turns into an error with a position.
+/// A fault in a component's settings, which the host reports with its file and line.
 ///
 /// The message must not hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -25,6 +25,7 @@ pub struct Batch {
     pub attachments: Vec<Attachment>,
     /// What a pushing client said of this one upload, for an exporter of the same protocol to repeat. Keys
     /// start with the protocol's name. It is no part of any series, and other exporters ignore it.
+    #[doc(hidden)]
     pub envelope: Attributes,
     /// The network address of the client that pushed it.
     pub sender: Option<IpAddr>,
@@ -32,6 +33,7 @@ pub struct Batch {
     pub process: Option<Process>,
     /// If the samples were timed by this machine's monotonic clock: what was added to its readings to
     /// give their timestamps. JIT code and mappings are dated by that clock.
+    #[doc(hidden)]
     pub monotonic_offset_nanos: Option<i64>,
 }
 
@@ -85,11 +87,13 @@ impl Origin {
     /// Marks one unbroken spell of scraping, for a source that others may scrape in between. Baselines of
     /// another spell are void, since the growth after them may have been sent already.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_tenure(self, tenure: u64) -> Self {
         Self { tenure, ..self }
     }
 
     /// 0 unless [`Origin::with_tenure`] set it.
+    #[doc(hidden)]
     pub fn tenure(&self) -> u64 {
         self.tenure
     }

@@ -198,6 +198,7 @@ impl Editor<'_> {
     }
 
     /// Takes away every row's link and timestamp.
+    #[doc(hidden)]
     pub fn remove_links_and_timestamps(&mut self) {
         if !self.profile.samples.links.is_empty() || !self.profile.samples.timestamps.is_empty() {
             let samples = Arc::make_mut(&mut self.profile.samples);
@@ -207,6 +208,7 @@ impl Editor<'_> {
     }
 
     /// Gives a row these frames, and takes away its labels, link and timestamp. Its values stay.
+    #[doc(hidden)]
     pub fn reset_sample(&mut self, row: usize, frames: &[LocationId]) {
         let stack = self.stack(frames);
         let samples = Arc::make_mut(&mut self.profile.samples);

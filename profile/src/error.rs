@@ -9,6 +9,7 @@ pub enum Error {
     Empty,
     /// The compressed form is cut short or damaged.
     #[error("the {format} data is {damage}")]
+    #[non_exhaustive]
     Compression {
         /// `gzip`, `zstd` or `LZ4`.
         format: &'static str,
@@ -20,6 +21,7 @@ pub enum Error {
     TooLarge(String),
     /// The input is something else altogether.
     #[error("not a profile: it looks like {looks_like}, starting {first_bytes:?}")]
+    #[non_exhaustive]
     NotAProfile {
         /// A guess, such as "an HTML page".
         looks_like: &'static str,

@@ -4,6 +4,7 @@ use crate::{LocationId, Profile, Tables};
 
 impl Profile {
     /// Each location that a sample uses, in the order of their ids, with how often it occurs in all rows.
+    #[doc(hidden)]
     pub fn location_uses(&self) -> Vec<(LocationId, u64)> {
         let mut rows = vec![0; self.tables.stacks.len()];
         self.samples.stacks.iter().for_each(|stack| rows[stack.index()] += 1);
@@ -25,6 +26,7 @@ impl Tables {
     }
 
     /// Whether any location, used or not, [lacks a name](Self::lacks_name). This does not walk the stacks.
+    #[doc(hidden)]
     pub fn any_lacks_name(&self) -> bool {
         (0..self.locations.len() as u32).any(|id| self.lacks_name(LocationId(id)))
     }

@@ -37,6 +37,8 @@ pub(crate) fn is_public_parameter(name: &str) -> bool {
 }
 
 /// The address of a server, with an optional path, query and credentials.
+///
+/// `Display` leaves out the credentials and redacts the query, so its text is for logs and is no URL to send to.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     scheme: Option<Scheme>,
@@ -65,6 +67,7 @@ pub struct InvalidEndpoint(&'static str);
 impl Endpoint {
     /// Whether `http://`, `https://` or `unix://` was given. gRPC's `dns:///` does not count,
     /// since it says nothing about TLS.
+    #[doc(hidden)]
     pub fn has_scheme(&self) -> bool {
         self.scheme.is_some()
     }
@@ -75,6 +78,7 @@ impl Endpoint {
     }
 
     /// Whether this is a unix socket.
+    #[doc(hidden)]
     pub fn is_unix(&self) -> bool {
         self.scheme == Some(Scheme::Unix)
     }
@@ -115,12 +119,14 @@ impl Endpoint {
     }
 
     /// Whether the server is on this machine: `localhost`, a loopback address or a unix socket.
+    #[doc(hidden)]
     pub fn is_loopback(&self) -> bool {
         is_loopback_host(self.host())
     }
 
     /// Whether a connection to this endpoint would reach a listener bound to `listener`, as far
     /// as can be told without resolving a name.
+    #[doc(hidden)]
     pub fn is_same_listener(&self, listener: SocketAddr) -> bool {
         if self.is_unix() || self.port_or_default() != listener.port() {
             return false;
@@ -135,18 +141,21 @@ impl Endpoint {
 
     /// Appends a path to this endpoint's path, and its query, if any, to this endpoint's query.
     #[must_use]
+    #[doc(hidden)]
     pub fn join(&self, path_and_query: &str) -> Self {
         self.below(self.path(), path_and_query)
     }
 
     /// Like [`join`](Self::join), but from the root: this endpoint's path is replaced.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_path(&self, path_and_query: &str) -> Self {
         self.below("", path_and_query)
     }
 
     /// Appends parameters to the query, percent-encoding their names and values.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_query(&self, pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Self {
         let mut endpoint = self.clone();
         for (name, value) in pairs {

@@ -26,6 +26,7 @@ pub struct FileContent {
 
 impl FileContent {
     /// A file with the given content, which need not exist.
+    #[doc(hidden)]
     pub fn new(path: impl Into<PathBuf>, bytes: impl AsRef<[u8]>) -> Self {
         let bytes = bytes.as_ref();
         let text = text::decode_lossy(bytes);

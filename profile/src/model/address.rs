@@ -17,12 +17,12 @@ pub struct ElfAddress(pub u64);
 /// Which kind of address the locations of a mapping hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum AddressKind {
-    /// [`ProcessAddress`]es, as in pprof.
+    /// Addresses in the memory of the running process, as in pprof.
     #[default]
     Process,
-    /// [`FileOffset`]s.
+    /// Byte offsets into the mapped file.
     FileOffset,
-    /// [`ElfAddress`]es.
+    /// Virtual addresses as the ELF file's own symbols and segments give them.
     Elf,
 }
 

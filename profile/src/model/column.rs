@@ -52,6 +52,7 @@ impl Temporality {
     }
 
     /// What a sample type usually is, for formats that do not say.
+    #[doc(hidden)]
     pub fn usual(sample_type: &str, has_duration: bool) -> Self {
         let is_counter = sample_type.starts_with("alloc_") || matches!(sample_type, "contentions" | "delay");
         let is_gauge = ["inuse_", "inuse-", "heap-"].iter().any(|prefix| sample_type.starts_with(prefix))
@@ -115,6 +116,7 @@ impl Column {
     }
 
     /// A column of another type whose values are `factor` times these, unless their sum would overflow.
+    #[doc(hidden)]
     pub fn scaled(&self, value_type: ValueType, factor: i64) -> Option<Self> {
         if factor == 1 {
             return Some(Self { value_type, ..self.clone() });

@@ -10,6 +10,7 @@ pub(crate) fn allocated<T>(items: &Vec<T>) -> usize {
 
 impl Profile {
     /// Roughly how much memory it keeps alive, shared tables included.
+    #[doc(hidden)]
     pub fn heap_bytes(&self) -> usize {
         let Samples { stacks, labels, links, timestamps } = &*self.samples;
         let of_column = |Column { value_type, values, .. }: &Column| {

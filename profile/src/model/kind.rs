@@ -21,7 +21,8 @@ pub enum Kind {
     Goroutine,
     /// Elapsed time, on a CPU or not.
     Wall,
-    /// Anything else, by name. [`Kind::named`] never makes one for the names above.
+    /// Anything else, by name. [`Kind::named`] never makes one for the names above. A later release may give such a
+    /// name a variant of its own, so compare by [`Kind::as_str`].
     Other(Arc<str>),
 }
 
@@ -54,7 +55,7 @@ impl Kind {
 
     /// The kind that these sample types suggest. Mutex and block profiles have the same types, so
     /// this says `Mutex` for both, and only the source can correct it.
-    pub fn suggested_by(columns: &[Column]) -> Self {
+    pub(crate) fn suggested_by(columns: &[Column]) -> Self {
         let any = |test: fn(&str) -> bool| columns.iter().any(|column| test(&column.value_type.name));
         // Wall profiles often have a CPU column too, so they are tested first. `time` is fgprof's.
         if any(|name| matches!(name, "wall" | "wall-time" | "time")) {

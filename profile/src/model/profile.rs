@@ -64,10 +64,13 @@ pub struct Profile {
     /// What it is about.
     pub kind: Kind,
     /// Whether the input itself named the kind, which its sample types or file name can only suggest.
+    #[doc(hidden)]
     pub is_kind_stated: bool,
     /// Whether a pushing sender said how the values relate to time, which their types can only suggest.
+    #[doc(hidden)]
     pub is_temporality_stated: bool,
     /// Whether it has only some of its samples, since it was split to fit a request.
+    #[doc(hidden)]
     pub is_piece: bool,
     /// The time that it covers.
     pub window: Window,
@@ -187,6 +190,7 @@ impl Profile {
     }
 
     /// Each row's key. They are computed on first use and survive the removal of rows.
+    #[doc(hidden)]
     pub fn keys(&self) -> &[Key] {
         &self.hashed().by_row
     }

@@ -41,7 +41,7 @@ pub struct Line {
 pub struct Location {
     /// The mapping that holds the address.
     pub mapping: MappingId,
-    /// The address as the wire has it, or 0. [`Tables::address`] gives it with its kind.
+    /// The address as the wire has it, or 0. Its mapping's `address_kind` says what it is.
     pub address: u64,
     /// Whether the linker folded several functions into this address.
     pub is_folded: bool,
@@ -165,6 +165,7 @@ impl Tables {
     }
 
     /// A location's address, if it has one.
+    #[doc(hidden)]
     pub fn address(&self, id: LocationId) -> Option<Address> {
         let location = self.location(id);
         let kind = self.mapping(location.mapping).address_kind;
@@ -177,11 +178,13 @@ impl Tables {
     }
 
     /// Whether a location has neither an address nor a line.
+    #[doc(hidden)]
     pub fn is_blank(&self, id: LocationId) -> bool {
         self.location(id).address == 0 && self.lines(id).is_empty()
     }
 
     /// Whether any stack, used or not, may hold a [blank](Self::is_blank) location.
+    #[doc(hidden)]
     pub fn any_blank(&self) -> bool {
         (1..self.locations.len() as u32).any(|id| self.is_blank(LocationId(id)))
             // A fold, unlike a search, has no early exit, and so becomes vector code.
@@ -204,12 +207,14 @@ impl Tables {
     }
 
     /// The main executable's build id. It tells binaries apart, but not their processes.
+    #[doc(hidden)]
     pub fn main_build_id(&self) -> Option<&str> {
         let main = self.mappings.get(1)?;
         Some(self.string(main.build_id)).filter(|id| !id.is_empty())
     }
 
     /// Where `[vdso]` is mapped. Linux picks that anew for each process, even of a static binary.
+    #[doc(hidden)]
     pub fn vdso_address(&self) -> Option<ProcessAddress> {
         let (_, vdso) = self.mappings().find(|(_, mapping)| self.is_vdso(mapping))?;
         (vdso.start != 0 && vdso.address_kind == AddressKind::Process).then_some(ProcessAddress(vdso.start))
