@@ -2,7 +2,7 @@
 receivers:
   file:
     include: [dumps/*.pb.gz]
-    name_labels: '^(?P<service>[a-z]+)-'
+    name_labels: '^(?<service_name>[a-z]+)-'
     watch: true
 processors:
   delta:
