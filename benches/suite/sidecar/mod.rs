@@ -38,9 +38,9 @@ pub(crate) fn run(report: &mut Report) {
     write_config(&config, target, backends.address, plan.interval);
 
     let readings = watch_rounds(&Profpipe::start(&config, &[]), &backends, &plan);
-    let percent = |[(start, before), (end, after)]: &[(Instant, Usage); 2]| {
-        100.0 * (after.cpu_seconds - before.cpu_seconds) / (*end - *start).as_secs_f64()
-    };
+    // A mean, since work that falls in only some rounds is paid for too.
+    let ((start, before), (end, after)) = (&readings[0], &readings[plan.rounds]);
+    let percent = 100.0 * (after.cpu_seconds - before.cpu_seconds) / (*end - *start).as_secs_f64();
     let megabytes = |bytes: fn(&Usage) -> f64| Spread::of(readings.iter().map(|(_, usage)| bytes(usage) / 1e6));
     let (resident, anonymous) = (megabytes(|usage| usage.resident_bytes), megabytes(|usage| usage.anonymous_bytes));
     let peak = readings.iter().map(|(_, usage)| usage.peak_resident_bytes / 1e6).fold(0.0, f64::max);
@@ -49,7 +49,7 @@ pub(crate) fn run(report: &mut Report) {
     report.figure("Resident between rounds", resident, " MB").at_most(20.0).aim(10.0);
     report.figure("Of that, heap and stacks; the rest is code", anonymous, " MB");
     report.figure("Resident at the peak", peak, " MB").at_most(20.0).aim(10.0);
-    report.figure("Share of a core", Spread::of(readings.array_windows().map(percent)), "%").at_most(0.2);
+    report.figure("Share of a core", percent, "%").at_most(0.2);
     report.figure("From its start until it is ready", ready, " ms").at_most(50.0);
 }
 
