@@ -15,6 +15,8 @@ use profpipe_transport::http::uri::Authority;
 use profpipe_transport::{ServerResponse, StatusCode};
 use subtle::ConstantTimeEq;
 
+use super::reply::error;
+
 /// Not all of 127.0.0.0/8: a service mesh's sidecar hands on other hosts' requests from 127.0.0.6.
 const LOCAL_PEERS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
@@ -39,8 +41,8 @@ pub(super) enum Denial {
 }
 
 impl Denial {
-    /// `reply` makes the body, in the form that the route's errors have.
-    pub(super) fn response(&self, reply: fn(StatusCode, &str) -> ServerResponse) -> ServerResponse {
+    pub(super) fn response(&self, path: &str) -> ServerResponse {
+        let reply = |status, message| error(path, status, message);
         match self {
             Self::CrossSite => reply(StatusCode::FORBIDDEN, "a request from another site's page is refused"),
             Self::NotLocal => reply(

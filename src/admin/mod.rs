@@ -1,4 +1,4 @@
-//! The admin server: health, metrics, status, reloading, and profpipe's own CPU profile.
+//! The admin server: health, metrics, status, reloading, recent profiles, taps, and profpipe's own CPU profile.
 //!
 //! A reload changes its settings in place. Only a new address starts a new server.
 
@@ -7,6 +7,8 @@ mod api;
 mod page;
 mod process_metrics;
 mod profiles;
+mod query;
+mod reply;
 #[cfg(feature = "self-profiling")]
 mod self_profile;
 mod tap;
@@ -17,11 +19,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use profpipe_pipeline::{AdminSettings, Host, Metrics, Plan, Rejection, lock};
-use profpipe_transport::http::header::{ALLOW, CONTENT_TYPE, HeaderValue};
-use profpipe_transport::{Bytes, Full, Method, ServerRequest, ServerResponse, StatusCode};
+use profpipe_transport::{Method, ServerRequest, ServerResponse, StatusCode};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::reply::{error, response, text, wrong_method};
 
 /// Asks the main loop to reload, and to say how that went.
 pub(crate) type ReloadRequest = oneshot::Sender<Result<Plan, Rejection>>;
@@ -105,9 +108,8 @@ impl State {
         };
         let (method, path) = (request.method(), request.uri().path());
         let is_open = matches!(path, "/healthz" | "/readyz" | "/metrics");
-        let error = if path.starts_with("/api/") { api::error } else { text };
         if !is_open && let Err(denial) = access::check(&request, peer, settings.token.as_ref()) {
-            return denial.response(error);
+            return denial.response(path);
         }
         let (query, is_ready) = (request.uri().query().unwrap_or_default(), self.is_ready.load(Ordering::Relaxed));
         if let Some(response) = self.api.answer(method, path, query, is_ready).await {
@@ -115,10 +117,10 @@ impl State {
         }
         match path {
             "/-/reload" if method == Method::POST => self.reload().await,
-            "/-/reload" => wrong_method("POST"),
-            _ if profiles::Profiles::serves(path) => self.profiles.answer(method, path, request.uri().query()).await,
-            _ if method != Method::GET && method != Method::HEAD => wrong_method("GET, HEAD"),
-            "/api/v1/tap" => self.taps.answer(request.uri().query()),
+            "/-/reload" => wrong_method(path, "POST"),
+            _ if profiles::Profiles::serves(path) => self.profiles.answer(method, path, query).await,
+            _ if method != Method::GET && method != Method::HEAD => wrong_method(path, "GET, HEAD"),
+            "/api/v1/tap" => self.taps.answer(query),
             "/healthz" => text(StatusCode::OK, "ok"),
             "/readyz" if is_ready => text(StatusCode::OK, "ready"),
             "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
@@ -128,7 +130,7 @@ impl State {
                 self.metrics.render() + &process_metrics::render(self.started),
             ),
             #[cfg(feature = "self-profiling")]
-            "/debug/pprof/profile" if settings.pprof => self_profile::answer(request.uri().query()).await,
+            "/debug/pprof/profile" if settings.pprof => self_profile::answer(query).await,
             #[cfg(not(feature = "self-profiling"))]
             "/debug/pprof/profile" if settings.pprof => {
                 text(StatusCode::NOT_FOUND, "this build lacks the feature `self-profiling`")
@@ -138,6 +140,7 @@ impl State {
             }
             _ => page::answer(path).unwrap_or_else(|| {
                 error(
+                    path,
                     StatusCode::NOT_FOUND,
                     "profpipe has /, /healthz, /readyz, /metrics, /api/v1/status, /-/reload and /debug/pprof/profile",
                 )
@@ -155,24 +158,4 @@ impl State {
             Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "profpipe is stopping"),
         }
     }
-}
-
-fn wrong_method(allowed: &'static str) -> ServerResponse {
-    with_allowed(text(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), allowed)
-}
-
-fn with_allowed(mut response: ServerResponse, allowed: &'static str) -> ServerResponse {
-    response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
-    response
-}
-
-fn text(status: StatusCode, line: &str) -> ServerResponse {
-    response(status, "text/plain; charset=utf-8", format!("{line}\n"))
-}
-
-fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> ServerResponse {
-    let mut response = ServerResponse::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

@@ -10,7 +10,7 @@ use profpipe_profile::{Label, LabelValue, Profile, ProfileBuilder, Sample, Tempo
 use profpipe_transport::{ServerResponse, StatusCode};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{response, text};
+use super::reply::{response, text};
 
 const FREQUENCY: i32 = 99;
 const PERIOD_NANOS: i64 = 1_000_000_000 / FREQUENCY as i64;
@@ -19,8 +19,8 @@ const MAX_SECONDS: u64 = 600;
 /// A signal handler that unwinds from within these can deadlock.
 const UNSAFE_TO_UNWIND: [&str; 4] = ["libc", "libgcc", "pthread", "vdso"];
 
-pub(super) async fn answer(query: Option<&str>) -> ServerResponse {
-    let seconds = query.unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("seconds="));
+pub(super) async fn answer(query: &str) -> ServerResponse {
+    let seconds = query.split('&').find_map(|pair| pair.strip_prefix("seconds="));
     let Ok(seconds @ 1..=MAX_SECONDS) = seconds.map_or(Ok(DEFAULT_SECONDS), str::parse) else {
         return text(StatusCode::BAD_REQUEST, &format!("`seconds` must be a whole number from 1 to {MAX_SECONDS}"));
     };

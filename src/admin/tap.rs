@@ -16,8 +16,8 @@ use profpipe_transport::{Bytes, ServerResponse, StatusCode, Streamed};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::profiles::{error, pairs};
-use super::response;
+use super::query::pairs;
+use super::reply::{json_error, response};
 use crate::tap::{Event, Filter};
 
 const MAX_TAPS: usize = 4;
@@ -44,16 +44,17 @@ impl TapStreams {
         std::mem::take(&mut *lock(&self.end)).cancel();
     }
 
-    pub(super) fn answer(&self, query: Option<&str>) -> ServerResponse {
+    pub(super) fn answer(&self, query: &str) -> ServerResponse {
         let (mut name, mut filter) = (String::new(), Filter::default());
-        for (key, value) in pairs(query.unwrap_or_default()) {
+        for (key, value) in pairs(query) {
             match (key.as_str(), value.as_str()) {
+                ("component" | "service" | "kind" | "pprof", "") => {}
                 ("component", _) => name = value,
                 ("service", _) => filter.service = Some(value),
                 ("kind", _) => filter.kind = Some(value),
                 ("pprof", "true" | "false") => filter.wants_content = value == "true",
                 _ => {
-                    return error(
+                    return json_error(
                         StatusCode::BAD_REQUEST,
                         "the parameters are component, service, kind and pprof=true",
                     );
@@ -62,10 +63,10 @@ impl TapStreams {
         }
         let point = match find(&self.taps.points(), &name) {
             Ok(point) => point,
-            Err(message) => return error(StatusCode::NOT_FOUND, &message),
+            Err(message) => return json_error(StatusCode::NOT_FOUND, &message),
         };
         let Ok(place) = Arc::clone(&self.places).try_acquire_owned() else {
-            return error(
+            return json_error(
                 StatusCode::TOO_MANY_REQUESTS,
                 &format!("{MAX_TAPS} taps are open, which is the most; end one"),
             );

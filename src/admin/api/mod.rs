@@ -17,7 +17,8 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use self::parameters::Parameters;
-use super::{process_metrics, response, with_allowed};
+use super::process_metrics;
+use super::reply::{self, wrong_method};
 
 const DEFAULT_PAUSE_SECONDS: u64 = 600;
 const MAX_PAUSE_SECONDS: u64 = 86_400;
@@ -83,17 +84,19 @@ impl Api {
         let (route, started, parameters) = (path.strip_prefix("/api/v1/")?, self.started, Parameters::parse(query));
         let is_reading = method == Method::GET || method == Method::HEAD;
         let outcome = match route {
-            "targets/pause" | "targets/resume" if method != Method::POST => return Some(wrong_method("POST")),
+            "targets/pause" | "targets/resume" if method != Method::POST => return Some(wrong_method(path, "POST")),
             "targets/pause" => self.switch(parameters, true).await,
             "targets/resume" => self.switch(parameters, false).await,
-            "status" | "targets" | "processes" | "config" if !is_reading => return Some(wrong_method("GET, HEAD")),
+            "status" | "targets" | "processes" | "config" if !is_reading => {
+                return Some(wrong_method(path, "GET, HEAD"));
+            }
             "status" => self.compute(move |status| overview(status, &parameters, started, is_ready)).await,
             "targets" => self.compute(move |status| targets(status, &parameters)).await,
             "processes" => self.compute(move |status| dated(processes::list(status, &parameters)?)).await,
             "config" => self.compute(move |status| configuration(status, &parameters)).await,
             _ => return None,
         };
-        Some(outcome.unwrap_or_else(|Failure(status, message)| error(status, &message)))
+        Some(outcome.unwrap_or_else(|Failure(status, message)| reply::json_error(status, &message)))
     }
 
     async fn switch(&self, parameters: Parameters, is_pause: bool) -> Result<ServerResponse, Failure> {
@@ -166,13 +169,5 @@ fn configuration(status: &Status, parameters: &Parameters) -> Result<ServerRespo
 fn dated(answer: impl Serialize) -> Result<ServerResponse, Failure> {
     let text = serde_json::to_string(&Dated { now: Time(SystemTime::now()), answer });
     let text = text.map_err(|cause| Failure(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))?;
-    Ok(response(StatusCode::OK, "application/json", text + "\n"))
-}
-
-fn wrong_method(allowed: &'static str) -> ServerResponse {
-    with_allowed(error(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), allowed)
-}
-
-pub(super) fn error(status: StatusCode, message: &str) -> ServerResponse {
-    response(status, "application/json", format!("{}\n", json!({"error": message})))
+    Ok(reply::json(StatusCode::OK, text))
 }

@@ -2,9 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use percent_encoding::percent_decode_str;
-
 use super::Failure;
+use crate::admin::query::pairs;
 
 const DEFAULT_LIMIT: u64 = 100;
 const MAX_LIMIT: u64 = 1000;
@@ -15,10 +14,7 @@ pub(super) struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
     pub(super) fn parse(query: &str) -> Self {
-        let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
-        let pairs =
-            query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        Self(pairs.map(|(name, value)| (decode(name), decode(value))).collect())
+        Self(pairs(query).collect())
     }
 
     pub(super) fn allow(&self, names: &[&str]) -> Result<(), Failure> {

@@ -5,7 +5,7 @@
 use profpipe_transport::http::header::{CONTENT_SECURITY_POLICY, HeaderValue};
 use profpipe_transport::{ServerResponse, StatusCode};
 
-use super::response;
+use super::reply::response;
 
 /// The one trusted type is for reading the server's flame graph in a document that is never shown.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -12,12 +12,10 @@ use profpipe_pipeline::tap::{Stage, Taps, Watch};
 use profpipe_profile::pprof;
 use profpipe_transport::http::header::{CONTENT_DISPOSITION, HeaderValue};
 use profpipe_transport::{Method, ServerResponse, StatusCode};
-use serde_json::json;
 use tokio::sync::Semaphore;
 
 use self::parameters::Parameters;
-pub(super) use self::parameters::pairs;
-use super::{response, text, wrong_method};
+use super::reply::{self, json_error, response, text, wrong_method};
 use crate::recent::{self, Failure, Recent, Selection, Shelves, Subject};
 use crate::terminal::escape;
 
@@ -64,13 +62,13 @@ impl Profiles {
         path == "/symbolz" || below(path, API).or(below(path, SHORT)).is_some()
     }
 
-    pub(super) async fn answer(&self, method: &Method, path: &str, query: Option<&str>) -> ServerResponse {
+    pub(super) async fn answer(&self, method: &Method, path: &str, query: &str) -> ServerResponse {
         // pprof asks the URL's neighbour for the names of unnamed frames, and gives up if that fails.
         if method == Method::POST && (path.ends_with("/symbolz") || path.ends_with("/symbol")) {
             return response(StatusCode::OK, "text/plain; charset=utf-8", "");
         }
         if method != Method::GET && method != Method::HEAD {
-            return wrong_method("GET, HEAD");
+            return wrong_method(path, "GET, HEAD");
         }
         let short = below(path, SHORT).map(str::to_owned);
         let view = match below(path, API) {
@@ -79,11 +77,11 @@ impl Profiles {
             Some("flamegraph") => View::FlameGraph,
             Some("pprof") => View::Pprof,
             None if short.is_some() => View::Pprof,
-            _ => return error(StatusCode::NOT_FOUND, &format!("{API} has /top, /flamegraph and /pprof")),
+            _ => return json_error(StatusCode::NOT_FOUND, &format!("{API} has /top, /flamegraph and /pprof")),
         };
-        match self.compute(view, short, query.unwrap_or_default()).await {
+        match self.compute(view, short, query).await {
             Ok(response) => response,
-            Err((status, message)) if view != View::Pprof => error(status, &message),
+            Err((status, message)) if view != View::Pprof => json_error(status, &message),
             Err((status, message)) => {
                 let mut response = text(status, &escape(message.as_bytes()));
                 // Only with this does pprof show the text.
@@ -182,9 +180,5 @@ fn download(content_type: &'static str, disposition: &'static str, body: Vec<u8>
 }
 
 fn json(value: &serde_json::Value) -> ServerResponse {
-    response(StatusCode::OK, "application/json", value.to_string())
-}
-
-pub(super) fn error(status: StatusCode, message: &str) -> ServerResponse {
-    response(status, "application/json", json!({ "error": message }).to_string())
+    reply::json(StatusCode::OK, value.to_string())
 }

@@ -4,6 +4,7 @@ use percent_encoding::percent_decode_str;
 use profpipe_config::Duration;
 
 use super::View;
+use crate::admin::query::pairs;
 use crate::flame::Order;
 use crate::recent::{Held, Range, Shelves, Time, Wanted};
 
@@ -36,8 +37,8 @@ impl Parameters {
             search: None,
             is_standalone: false,
         };
+        let known = [&SELECTING, own].concat();
         for (key, value) in pairs(query) {
-            let known = [&SELECTING, own].concat();
             if !known.contains(&key.as_str()) {
                 return Err(format!("unknown parameter `{key}`; there are {}", known.join(", ")));
             }
@@ -48,6 +49,7 @@ impl Parameters {
 
     fn set(&mut self, key: &str, value: String) -> Result<(), &'static str> {
         match (key, value.as_str()) {
+            (_, "") => {}
             ("service", _) => self.wanted.service = Some(value),
             ("origin", _) => self.wanted.origin = Some(value),
             ("pipeline", _) => self.wanted.pipeline = Some(value),
@@ -92,13 +94,6 @@ impl Parameters {
             None => {}
         }
     }
-}
-
-/// The decoded parameters that have a value.
-pub(in crate::admin) fn pairs(query: &str) -> impl Iterator<Item = (String, String)> {
-    let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('=')).filter(|(_, value)| !value.is_empty());
-    pairs.map(move |(key, value)| (decode(key), decode(value)))
 }
 
 fn time(text: &str) -> Result<Time, &'static str> {

@@ -121,6 +121,13 @@ fn a_wrong_request_is_told_why_in_json() {
     for (method, route, status, words) in [
         ("POST", "status", 405, "GET"),
         ("GET", "targets/pause?id=x", 405, "POST"),
+        ("POST", "profiles", 405, "GET"),
+        ("POST", "profiles/top", 405, "GET"),
+        ("POST", "tap", 405, "GET"),
+        ("GET", "profiles?servce", 400, "`servce`"),
+        ("GET", "profiles/top?limt=", 400, "`limt`"),
+        ("GET", "tap?component=delta&knd=", 400, "kind"),
+        ("GET", "tap?component=nothing&kind=", 404, "`nothing`"),
         ("GET", "nothing", 404, "/api/v1/status"),
         ("GET", "targets?limt=1", 400, "`limit`"),
         ("GET", "targets?limit=1001", 400, "1000"),
