@@ -49,8 +49,9 @@ impl Input {
         })?;
         let (format, mut batches) = format::decode(&plain)?;
         let name = source.name();
+        let is_otlp = matches!(format, Format::Otlp | Format::OtlpJson);
         for profile in batches.iter_mut().flat_map(|batch| &mut batch.profiles) {
-            if profile.kind == Kind::Mutex && !profile.is_kind_stated && format != Format::Otlp {
+            if profile.kind == Kind::Mutex && !profile.is_kind_stated && !is_otlp {
                 take_kind_from_name(profile, &name);
             }
         }

@@ -1,6 +1,6 @@
 //! What `inspect` finds out. These types are its JSON, and their text is raw.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use profpipe_profile::{Column, Kind, LabelValue, LinkId, Profile, Tables, Temporality, Value};
@@ -83,7 +83,7 @@ pub(super) struct Mapping {
     pub(super) start: String,
     pub(super) limit: String,
     file_offset: String,
-    /// How many different locations of the samples lie in it, and how many of those have a function.
+    /// How many different locations of the samples lie in it, and how many of those have a name.
     pub(super) locations: usize,
     pub(super) named_locations: usize,
 }
@@ -249,17 +249,15 @@ fn label_text(tables: &Tables, value: LabelValue) -> String {
     }
 }
 
-/// The mappings, and how many of all the samples' locations have an address but no function.
+/// The mappings, and how many of all the samples' locations have an address but no name.
 fn mappings(profile: &Profile) -> (Vec<Mapping>, usize) {
     let tables = profile.tables();
-    let stacks: HashSet<_> = profile.samples().map(|sample| sample.stack).collect();
-    let locations: HashSet<_> = stacks.into_iter().flat_map(|stack| tables.stack(stack)).collect();
     let (mut counts, mut unnamed) = (HashMap::<_, (usize, usize)>::new(), 0);
-    for &id in locations {
-        let (location, is_named) = (tables.location(id), !tables.lines(id).is_empty());
-        let (all, named) = counts.entry(location.mapping).or_default();
-        (*all, *named) = (*all + 1, *named + usize::from(is_named));
-        unnamed += usize::from(!is_named && location.address != 0);
+    for (id, _) in profile.location_uses() {
+        let lacks_name = tables.lacks_name(id);
+        let (all, named) = counts.entry(tables.location(id).mapping).or_default();
+        (*all, *named) = (*all + 1, *named + usize::from(!lacks_name && !tables.is_blank(id)));
+        unnamed += usize::from(lacks_name);
     }
     let mappings = tables.mappings().map(|(id, mapping)| {
         let (locations, named_locations) = counts.get(&id).copied().unwrap_or_default();

@@ -10,8 +10,8 @@ use crate::terminal::escape;
 /// How many comments, labels or mappings are shown. `--json` has them all.
 const MAX_ROWS: usize = 8;
 const MAX_VALUES_PER_LABEL: usize = 3;
-/// One long name must not push every row of its column aside.
-const MAX_PADDING: usize = 40;
+/// One long name must not push every row of its column aside. The path of Debian's dynamic loader fits.
+const MAX_PADDING: usize = 48;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -136,6 +136,25 @@ fn a_temporality_or_kind_that_is_only_a_guess_is_not_stated() {
 }
 
 #[test]
+fn otlp_has_one_kind_in_both_encodings_whatever_its_file_is_called() {
+    let (delay, stack): (_, &[&str]) = (("delay", "nanoseconds"), &["lock", "main"]);
+    let request = Export::new("cart").profile(delay, (("contentions", "count"), 1), Shape::Total, [(stack, 5)]);
+    for bytes in [request.message().encode_to_vec(), request.json().to_string().into_bytes()] {
+        let report = run(&home_with("blockchain.otlp", bytes), &["inspect", "blockchain.otlp", "--json"]).json();
+        assert_eq!(report["profiles"][0]["kind"], "mutex");
+    }
+}
+
+#[test]
+fn a_location_whose_function_has_no_name_is_not_counted_as_named() {
+    let mut profile = cpu();
+    (profile.function[0].name, profile.function[0].system_name) = (0, 0);
+    let report = inspect(&profile.to_gzip(), &[]);
+    assert!(report.text().contains(" 2 of 3  -\n"), "{}", report.text());
+    assert!(report.text().contains("Locations with no name: 1."), "{}", report.text());
+}
+
+#[test]
 fn names_and_labels_stay_text() {
     let home = home_with(HOSTILE, hostile().to_gzip());
     assert_harmless(run(&home, &["inspect", HOSTILE]).text());
