@@ -10,15 +10,15 @@
 //! }
 //! ```
 //!
-//! What these pages show is the stable API, and `docs/plugins.md` is its guide. The `profpipe-*` crates
-//! beneath it are its internals.
+//! What these pages show is the stable API. `docs/plugins.md` is its guide, and says how it may grow. The
+//! `profpipe-*` crates beneath it are its internals.
 
 mod admin;
 mod api;
 mod cli;
-mod commands;
 mod convert;
 mod daemon;
+mod describe;
 #[cfg(all(feature = "native", target_os = "linux"))]
 mod doctor;
 mod exit;
@@ -34,6 +34,7 @@ mod recent;
 mod tap;
 mod targets;
 mod terminal;
+mod validate;
 mod version;
 
 use std::process::ExitCode;
@@ -67,10 +68,10 @@ pub fn run(registry: Registry) -> ExitCode {
             Ok(arguments) => return daemon::run(arguments, registry),
             Err(fatal) => Err(fatal),
         },
-        Command::Validate(arguments) => commands::validate(&arguments, &registry),
-        Command::Components(arguments) => commands::components(&registry, arguments.json),
-        Command::Schema => commands::schema(&registry),
-        Command::Completions(arguments) => commands::completions(arguments.shell),
+        Command::Validate(arguments) => validate::run(&arguments, &registry),
+        Command::Components(arguments) => describe::components(&registry, arguments.json),
+        Command::Schema => describe::schema(&registry),
+        Command::Completions(arguments) => describe::completions(arguments.shell),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::Tap(arguments) => tap::run(&arguments),

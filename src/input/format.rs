@@ -3,7 +3,7 @@
 //! OTLP and pprof are both protobuf, and each can be partly read as the other. So the shape of the first
 //! message decides between them, and only that format's decoder gets to say what is wrong.
 
-use profpipe_profile::{Attributes, Batch, Error, Profile, compression, otlp, pprof, text};
+use profpipe_profile::{Attributes, Batch, Error, Profile, compression, otlp, pprof, text, varint};
 use serde::de::IgnoredAny;
 
 use super::{MAX_BYTES, foreign, origin};
@@ -121,19 +121,15 @@ fn json_values(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Field 1 is pprof's sample type, which holds only numbers, and OTLP's resource, which holds only messages.
 fn is_otlp(mut bytes: &[u8]) -> bool {
     while let Some(&key @ (0x0a | 0x12)) = bytes.split_off_first() {
-        let Some(length) = varint(&mut bytes) else { return false };
+        let Some(length) = varint::take(&mut bytes).and_then(|length| usize::try_from(length).ok()) else {
+            return false;
+        };
         if key == 0x0a && length > 0 {
             return matches!(bytes.first(), Some(0x0a | 0x12 | 0x1a));
         }
         bytes = bytes.get(length..).unwrap_or_default();
     }
     false
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<usize> {
-    let last = bytes.iter().take(5).position(|byte| byte & 0x80 == 0)?;
-    let number = bytes.split_off(..=last)?.iter().rev().fold(0u64, |sum, byte| sum << 7 | u64::from(byte & 0x7f));
-    number.try_into().ok()
 }
 
 fn is_framed_otlp(first_frame: &[u8]) -> bool {

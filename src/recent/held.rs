@@ -8,6 +8,8 @@ use std::time::{Instant, SystemTime};
 use profpipe_profile::{Batch, Cadence, Kind, Profile, Temporality, ValueType, Window, pprof};
 use serde::{Serialize, Serializer};
 
+/// The attributes that name a pod or an instance, the best first.
+pub(crate) const INSTANCE_KEYS: [&str; 3] = ["k8s.pod.name", "service.instance.id", "host.name"];
 const MAX_NAME_BYTES: usize = 256;
 /// The allocator's share of the small parts of a window.
 const OVERHEAD_BYTES: usize = 192;
@@ -62,8 +64,8 @@ impl Source {
             plain if plain.len() == id.len() => plain.to_owned(),
             receiver => format!("{receiver}-{:012x}", hasher.hash_one(id) >> 16),
         };
-        let instance = ["k8s.pod.name", "service.instance.id", "host.name"].map(|key| batch.resource.text(key));
-        let instance = instance.into_iter().flatten().next().map(|name| bounded(name).to_owned());
+        let instance =
+            INSTANCE_KEYS.iter().find_map(|key| batch.resource.text(key)).map(|name| bounded(name).to_owned());
         Self { origin, instance, pipeline: pipeline.to_owned(), cadence: batch.origin.cadence(), round }
     }
 

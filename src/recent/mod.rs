@@ -22,7 +22,7 @@ use profpipe_pipeline::memory::Account;
 use profpipe_pipeline::tap::{Observer, Passage};
 use profpipe_profile::Cadence;
 
-pub(crate) use self::held::{Held, Time};
+pub(crate) use self::held::{Held, INSTANCE_KEYS, Time};
 use self::held::{Source, bounded, window_of};
 pub(crate) use self::reading::{Failure, merged, summary};
 pub(crate) use self::selection::{Range, Selection, Subject, Wanted};

@@ -7,7 +7,7 @@ use profpipe_profile::Profile;
 use serde::{Deserialize, Serialize};
 
 use crate::flame::format_value;
-use crate::recent::Time;
+use crate::recent::{INSTANCE_KEYS, Time};
 use crate::terminal::escape;
 
 #[derive(Serialize, Deserialize)]
@@ -187,7 +187,7 @@ impl Event {
 impl std::fmt::Display for Sighting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}  {}", self.time, self.service)?;
-        let mut names = ["k8s.pod.name", "service.instance.id", "host.name"].into_iter();
-        names.find_map(|key| self.resource.get(key)).map_or(Ok(()), |instance| write!(f, "  {instance}"))
+        let instance = INSTANCE_KEYS.into_iter().find_map(|key| self.resource.get(key));
+        instance.map_or(Ok(()), |instance| write!(f, "  {instance}"))
     }
 }

@@ -1,16 +1,13 @@
-//! The commands that check a configuration or describe the build.
+//! `profpipe validate`: checks a configuration, and builds none of its components.
 
 use std::fmt::Write as _;
 
-use clap::CommandFactory;
-use clap_complete::Shell;
 use profpipe_config::{Environment, Error};
 use profpipe_pipeline::{Blueprint, ConfigSources, Plan, Registry};
 use serde::Serialize;
-use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::cli::{Cli, ValidateArguments};
+use crate::cli::ValidateArguments;
 use crate::exit::Fatal;
 use crate::terminal::{print, print_json};
 
@@ -31,7 +28,7 @@ struct Reload {
     plan: Plan,
 }
 
-pub(crate) fn validate(arguments: &ValidateArguments, registry: &Registry) -> Result<(), Fatal> {
+pub(crate) fn run(arguments: &ValidateArguments, registry: &Registry) -> Result<(), Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Fatal::failure)?;
     let verdict = match judge(arguments, registry, &runtime) {
         Ok(verdict) if arguments.json => return print_json(&verdict),
@@ -63,7 +60,7 @@ fn judge(arguments: &ValidateArguments, registry: &Registry, runtime: &Runtime) 
         Ok((texts.check(registry, env)?, texts.hash()))
     };
     let (blueprint, hash) = load(arguments.config.sources(), &env)?;
-    let not_checked = env.stubbed().into_iter().map(|reference| reference.to_string()).collect();
+    let not_checked = env.stubbed();
     let old = (!arguments.from.is_empty()).then(|| load(arguments.config.sources_at(&arguments.from), &env.fresh()));
     let reload = old.transpose()?.map(|(old, from_hash)| Reload { from_hash, plan: Plan::between(&old, &blueprint) });
     Ok(Verdict {
@@ -74,35 +71,4 @@ fn judge(arguments: &ValidateArguments, registry: &Registry, runtime: &Runtime) 
         not_checked,
         reload,
     })
-}
-
-pub(crate) fn components(registry: &Registry, as_json: bool) -> Result<(), Fatal> {
-    if as_json {
-        let list = registry.components().map(|component| {
-            let class = component.section.trim_end_matches('s');
-            json!({"class": class, "type": component.name, "aliases": component.aliases, "summary": component.summary})
-        });
-        return print_json(&json!({"components": list.collect::<Vec<_>>()}));
-    }
-    let width = registry.components().map(|component| component.name.len()).max().unwrap_or(0);
-    let (mut list, mut section) = (String::new(), "");
-    for component in registry.components() {
-        if std::mem::replace(&mut section, component.section) != component.section {
-            let _ = writeln!(list, "{section}:");
-        }
-        let aliases = component.aliases.iter().map(|alias| format!(" (also `{alias}`)")).collect::<String>();
-        let _ = writeln!(list, "  {:width$}  {}{aliases}", component.name, component.summary.trim_end_matches('.'));
-    }
-    print(&list)
-}
-
-pub(crate) fn schema(registry: &Registry) -> Result<(), Fatal> {
-    print(&format!("{:#}\n", registry.schema()))
-}
-
-pub(crate) fn completions(shell: Shell) -> Result<(), Fatal> {
-    // Into memory first, since the generator panics at a closed pipe.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "profpipe", &mut script);
-    print(&String::from_utf8_lossy(&script))
 }
