@@ -49,10 +49,6 @@ pub fn check(profile: &Profile) {
     let decoded = otlp::decode(&otlp::encode(&batch)).unwrap();
     match decoded.first().map(|resource| &resource.profiles[..]) {
         None => assert!(expected.rows.is_empty(), "OTLP lost the profile"),
-        // A label with this key is taken for our own list of timestamps.
-        Some([back]) if profile.tables().find_string("profpipe.sample.events").is_some() => {
-            assert_eq!(stacks(rows(back)), stacks(expected.clone()), "through OTLP");
-        }
         Some([back]) => {
             assert_eq!(rows(back).rows, expected.rows, "through OTLP");
             let facts = |it: &Profile| (it.kind.clone(), it.window, it.period, Plain::of(it).columns);

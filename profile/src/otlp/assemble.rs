@@ -182,10 +182,15 @@ fn check_shape(lookup: Lookup<'_>, sample: &request::Sample, sorted: &mut Vec<i3
     }
 }
 
-/// The attribute in which a snapshot keeps a sample's timestamps, which is no label.
+/// The attribute in which a snapshot keeps a sample's timestamps. Labels of its key are never a list of bare numbers.
 fn is_events(lookup: Lookup<'_>, index: i32) -> bool {
-    let attribute = lookup.dictionary.attributes.get(index as usize);
-    attribute.and_then(|attribute| lookup.dictionary.strings.get(attribute.key as usize)) == Some(&names::EVENTS)
+    let dictionary = lookup.dictionary;
+    let Some(&request::Attribute { key, value: Any::List(list), .. }) = dictionary.attributes.get(index as usize)
+    else {
+        return false;
+    };
+    dictionary.strings.get(key as usize) == Some(&names::EVENTS)
+        && dictionary.values.elements(list).next().is_some_and(|first| matches!(first.value, Any::Int(_)))
 }
 
 /// Reads a snapshot's timestamps and values, in turns, and says whether they count. If a hop has changed the

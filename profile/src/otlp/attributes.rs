@@ -28,8 +28,10 @@ impl Attribute {
     /// The attribute for all labels of one key, of which there is at least one.
     pub(super) fn of_labels(tables: &Tables, labels: &[Label]) -> Self {
         let unit = labels.iter().find_map(|label| unit_of(tables, label)).unwrap_or_default();
+        let key = tables.string(labels[0].key);
         let element = |label: &Label| match unit_of(tables, label) {
-            Some(own) if own != unit => {
+            // Under that key, a list of bare numbers is our own list of timestamps.
+            Some(own) if own != unit || key == names::EVENTS => {
                 Value::Map([("value", value_of(tables, label)), ("unit", own.into())].into_iter().collect())
             }
             _ => value_of(tables, label),
@@ -38,7 +40,7 @@ impl Attribute {
             [only] => element(only),
             several => Value::List(several.iter().map(element).collect()),
         };
-        Self { key: tables.string(labels[0].key).to_owned(), value, unit: unit.to_owned() }
+        Self { key: key.to_owned(), value, unit: unit.to_owned() }
     }
 
     /// One label, or one per element of a list. A value that no label can hold becomes text.

@@ -168,6 +168,21 @@ fn rows_of_one_identity_are_one_sample() {
 }
 
 #[test]
+fn a_label_named_like_our_list_of_timestamps_stays_a_label() {
+    const KEY: &str = "profpipe.sample.events";
+    let number = |value| (KEY.to_owned(), Datum::Int(value, String::new()));
+    // The last would read as a value of 7 at the time 5.
+    for labels in [vec![text(KEY, "a")], vec![number(5)], vec![text(KEY, "a"), number(5)], vec![number(5), number(7)]] {
+        for (temporality, time) in [(Delta, 0), (Delta, START), (Gauge, 0), (Gauge, START)] {
+            let event = Event { labels: labels.clone(), time, ..Event::of(&["f"]) };
+            let plain = Plain::new(&[("objects", temporality)], vec![(event, vec![7])]);
+            let back = otlp::decode(&otlp::encode(&batch(vec![plain.build()]))).unwrap();
+            assert_eq!(Plain::of(&back[0].profiles[0]).rows, plain.rows, "{temporality:?} at {time}");
+        }
+    }
+}
+
+#[test]
 fn attributes_follow_the_conventions() {
     let frame = |build_id: &str, has| {
         let file = File { name: "bin".to_owned(), build_id: build_id.to_owned(), has, ..File::default() };
