@@ -55,7 +55,7 @@ impl Error {
     }
 
     pub(crate) fn overflow(sample_type: &str) -> Self {
-        Self::Overflow(sample_type.chars().take(QUOTED_CHARACTERS).collect())
+        Self::Overflow(excerpt(sample_type))
     }
 
     /// Says what `bytes` are instead, if they are plainly text.
@@ -70,9 +70,11 @@ impl Error {
             Some(b'{' | b'[') => "JSON",
             _ => "text",
         };
-        is_text.then(|| Self::NotAProfile { looks_like, first_bytes: text.chars().take(QUOTED_CHARACTERS).collect() })
+        is_text.then(|| Self::NotAProfile { looks_like, first_bytes: excerpt(text) })
     }
 }
 
-/// How much of the input an error quotes: enough to recognise a login page or a proxy's complaint.
-const QUOTED_CHARACTERS: usize = 80;
+/// As much of the input as an error quotes: enough to recognise a login page or a proxy's complaint.
+pub(crate) fn excerpt(text: &str) -> String {
+    text.chars().take(80).collect()
+}

@@ -3,6 +3,9 @@
 //! A message is a run of fields, each a varint tag (`number << 3 | type`) and a value. pprof has only
 //! varints and length-prefixed bytes; fixed-width values are skipped here, and OTLP's reader picks up its own.
 
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+
 use crate::{Error, varint};
 
 const VARINT: u64 = 0;
@@ -184,6 +187,12 @@ impl<const N: usize> Numbers<N> {
     pub(crate) fn has(&self, field: u32) -> bool {
         self.present & (1 << field) != 0
     }
+}
+
+/// A field of bytes in protobuf's JSON form: base64 in either alphabet, with or without padding.
+pub(crate) fn json_bytes(text: &str) -> Option<Vec<u8>> {
+    let text = text.trim_end_matches('=');
+    STANDARD_NO_PAD.decode(text).or_else(|_| URL_SAFE_NO_PAD.decode(text)).ok()
 }
 
 /// A message being written.

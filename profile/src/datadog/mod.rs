@@ -19,6 +19,7 @@ pub use self::envelope::{ENDPOINT_COUNTS, Envelope, RUNTIME_ID};
 pub use self::event::Event;
 pub use self::labels::write_labels;
 pub use self::tags::{TAG_NAMES, Tags};
+use crate::error::excerpt;
 use crate::model::limits;
 use crate::{Attachment, Batch, Cadence, Error, Origin, Recording, RecordingFormat, pprof};
 
@@ -26,7 +27,6 @@ use crate::{Attachment, Batch, Cadence, Error, Origin, Recording, RecordingForma
 pub const EVENT_FILE: &str = "event.json";
 /// Go's client, which sends the most, has nine.
 const MAX_FILES: usize = 64;
-const QUOTED_CHARACTERS: usize = 80;
 
 /// Why an upload could not be read. Its text is one line, safe to log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,7 +41,7 @@ pub struct BadFile {
 
 impl BadFile {
     fn new(file: &str, cause: Error) -> Self {
-        Self { file: file.chars().take(QUOTED_CHARACTERS).collect(), cause }
+        Self { file: excerpt(file), cause }
     }
 }
 

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::memory_map::MemoryMap;
+use crate::model::limits::too_many;
 use crate::{
     Error, Function, Kind, Label, LabelValue, Line, Location, LocationId, MappingId, Profile, ProfileBuilder, Sample,
     StringId, Temporality, ValueType,
@@ -99,7 +100,7 @@ impl Assembly {
 }
 
 fn check(count: usize, limit: usize, what: &str) -> Result<(), Error> {
-    if count > limit { Err(Error::TooLarge(format!("the profile has more than {limit} {what}"))) } else { Ok(()) }
+    if count > limit { Err(too_many(limit, what)) } else { Ok(()) }
 }
 
 /// Drops the fraction, as the producers' own tools do, unless the result does not fit.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use crate::Error;
+use crate::error::excerpt;
 use crate::model::limits::MAX_DEPTH;
 use crate::text::{decode_lossy, starts_like_text};
 
@@ -96,7 +97,7 @@ pub(super) struct TextLine<'a> {
 
 impl<'a> TextLine<'a> {
     pub(super) fn excerpt(self) -> String {
-        self.text.chars().take(80).collect()
+        excerpt(self.text)
     }
 
     #[cold]

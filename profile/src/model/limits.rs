@@ -72,6 +72,11 @@ fn check_words(profile: &Profile) -> Result<(), Error> {
 }
 
 #[cold]
+pub(crate) fn too_many(limit: usize, what: &str) -> Error {
+    Error::TooLarge(format!("the profile has more than {limit} {what}"))
+}
+
+#[cold]
 pub(crate) fn too_many_labels() -> Error {
     Error::TooLarge(format!("a sample has more than {MAX_LABELS} labels"))
 }

@@ -156,15 +156,10 @@ impl<'a> Outline<'a> {
 #[inline(always)]
 pub(super) fn push<T>(list: &mut Vec<T>, entry: T, limit: usize, what: &str) -> Result<(), Error> {
     if list.len() >= limit {
-        return Err(too_many(limit, what));
+        return Err(limits::too_many(limit, what));
     }
     list.push(entry);
     Ok(())
-}
-
-#[cold]
-fn too_many(limit: usize, what: &str) -> Error {
-    Error::TooLarge(format!("the profile has more than {limit} {what}"))
 }
 
 fn read_strings(entries: &[&[u8]]) -> Result<Strings, Error> {

@@ -8,7 +8,7 @@ pub const NAME: &str = "pyroscope.name";
 pub const SESSION_ID: &str = "pyroscope.session_id";
 
 /// The `spyName`, if `/ingest` would have put file names before the profile's function names for it.
-pub const SCRIPTING_SPY: &str = "pyroscope.scripting_spy";
+pub(crate) const SCRIPTING_SPY: &str = "pyroscope.scripting_spy";
 
 /// For a recording: its `/ingest` query as it was sent, still percent-encoded, without `name`.
 /// That parameter is the resource, which processors may change.

@@ -25,11 +25,9 @@ pub use scripting::name_functions_as_ingest;
 pub use upload::Upload;
 
 use crate::Error;
+use crate::error::excerpt;
 
-/// As much of a client's text as an error quotes.
-fn excerpt(text: &str) -> String {
-    text.chars().take(80).collect()
-}
+const SECOND: i64 = 1_000_000_000;
 
 /// The parser's message quotes the value at fault, however long that is.
 fn bad_json(what: &str, error: &serde_json::Error) -> Error {

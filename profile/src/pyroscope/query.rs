@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::text::Scale;
-use super::{Labels, excerpt, name, time};
+use super::{Labels, SECOND, excerpt, name, time};
 use crate::Window;
 
 /// A parameter that cannot be used. Its text is one line, safe to log.
@@ -99,7 +99,6 @@ impl Query {
     }
 }
 
-const SECOND: i64 = 1_000_000_000;
 /// All others mean nothing to the server, and may be a proxy's secrets, which must not reach a queue's files.
 const PASSED_ON: [&str; 5] = ["format", "sampleRate", "spyName", "units", "aggregationType"];
 

@@ -2,15 +2,13 @@
 //!
 //! An entry can be two bytes on the wire and fifty in memory, so entries are counted before any is built.
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use prost::Message;
 use serde::Deserialize;
 
 use super::{LabelPair, PushRequest, RawProfileSeries, RawSample};
 use crate::Error;
-use crate::wire::Reader;
+use crate::wire::{Reader, json_bytes};
 
 /// Series, labels and profiles together. Alloy sends a series per process of its node, with some dozen labels.
 const MAX_ENTRIES: usize = 200_000;
@@ -83,11 +81,9 @@ impl PushRequest {
 }
 
 impl JsonSample {
-    /// Protobuf's JSON form allows both alphabets, with padding or without.
     fn decode(self) -> Result<RawSample, Error> {
-        let text = self.raw_profile.as_deref().unwrap_or_default().trim_end_matches('=');
-        let bytes = STANDARD_NO_PAD.decode(text).or_else(|_| URL_SAFE_NO_PAD.decode(text));
-        Ok(RawSample { raw_profile: bytes.map_err(|_| Error::malformed("`rawProfile` is not base64"))?.into() })
+        let bytes = json_bytes(self.raw_profile.as_deref().unwrap_or_default());
+        Ok(RawSample { raw_profile: bytes.ok_or_else(|| Error::malformed("`rawProfile` is not base64"))?.into() })
     }
 }
 

@@ -2,11 +2,9 @@
 //!
 //! Types and values are those that the server stores. So `units` has no effect, and only time is scaled.
 
-use super::excerpt;
 use super::query::TextFormat;
+use super::{SECOND, excerpt};
 use crate::{Error, Profile, ValueType, legacy};
-
-const SECOND: i64 = 1_000_000_000;
 
 /// Suffixes, and their `__name__`, sample type and unit. An empty sample type is the suffix itself.
 const TYPES: [(&[&str], &str, &str, &str); 13] = [

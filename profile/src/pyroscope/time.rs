@@ -2,7 +2,10 @@
 //!
 //! The server takes what it cannot read for the present. Here that is an error, since the time would be wrong.
 
-const SECOND: i64 = 1_000_000_000;
+use jiff::civil::Date;
+
+use super::SECOND;
+
 const DAY: i64 = 86_400 * SECOND;
 
 /// Nanoseconds since the Unix epoch, if the text is a time that 64 bits can hold.
@@ -53,15 +56,8 @@ fn duration(mut text: &str) -> Option<i64> {
 
 /// Midnight UTC of `YYYYMMDD`.
 fn date(number: i64) -> Option<i64> {
-    let (year, month, day) = (number / 10_000, number / 100 % 100, number % 100);
-    let is_leap = |year: i64| year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    let months = [31, 28 + i64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-    let (length, earlier) = months.get(..usize::try_from(month).ok()?)?.split_last()?;
-    if year < 1970 || !(1..=*length).contains(&day) {
-        return None;
-    }
-    let days_of_years: i64 = (1970..year).map(|year| 365 + i64::from(is_leap(year))).sum();
-    (days_of_years + earlier.iter().sum::<i64>() + day - 1).checked_mul(DAY)
+    let date = Date::new((number / 10_000) as i16, (number / 100 % 100) as i8, (number % 100) as i8).ok()?;
+    i64::try_from(date.duration_since(Date::constant(1970, 1, 1)).as_nanos()).ok().filter(|nanos| *nanos >= 0)
 }
 
 #[cfg(test)]
@@ -76,7 +72,9 @@ mod tests {
             assert_eq!(parse(text, NOW), Some(NOW), "{text}");
         }
         assert_eq!(parse("1709251200.25", 0), Some(NOW + SECOND / 4));
-        assert_eq!(parse("20241301", 0), Some(20_241_301 * SECOND));
+        for no_date in [20_241_301, 20_230_229, 19_691_231, 99_991_231] {
+            assert_eq!(parse(&no_date.to_string(), 0), Some(no_date * SECOND));
+        }
     }
 
     #[test]

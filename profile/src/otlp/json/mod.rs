@@ -15,6 +15,7 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Unexpec
 use self::schema::{Field, Message, Shape};
 use super::{Decoded, decode};
 use crate::Error;
+use crate::wire::json_bytes;
 
 /// How much of a bad value an error quotes.
 const QUOTED_CHARACTERS: usize = 40;
@@ -207,7 +208,7 @@ impl Element<'_> {
     fn text(&mut self, text: &str) -> Option<()> {
         match self.shape {
             Shape::Text => self.writer.delimited(self.number, text.as_bytes()),
-            Shape::Bytes => self.writer.delimited(self.number, &scalars::base64(text)?),
+            Shape::Bytes => self.writer.delimited(self.number, &json_bytes(text)?),
             Shape::Id(length) => self.writer.delimited(self.number, &scalars::id(text, length)?),
             Shape::Double => self.writer.fixed(self.number, text.parse::<f64>().ok()?.to_bits()),
             _ => self.integer(scalars::quoted_integer(text)?)?,
