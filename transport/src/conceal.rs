@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{HOST, LOCATION, USER_AGENT};
+use http::header::{AUTHORIZATION, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
@@ -28,7 +28,13 @@ pub(crate) struct Secrets(Vec<Vec<u8>>);
 
 impl Secrets {
     pub(crate) fn add_headers(&mut self, headers: &HeaderMap) {
-        headers.iter().filter(|(name, _)| ![HOST, USER_AGENT].contains(name)).for_each(|(_, it)| self.add_value(it));
+        for (name, value) in headers.iter().filter(|(name, _)| ![HOST, USER_AGENT].contains(name)) {
+            // In any other header, what looks like a scheme may be the first word of a pass phrase.
+            if ![AUTHORIZATION, PROXY_AUTHORIZATION].contains(name) {
+                self.add(value);
+            }
+            self.add_value(value);
+        }
     }
 
     /// Adds each word of `Bearer TOKEN` or `a=1; b=2` but the scheme, and what `Basic` encodes.
@@ -239,6 +245,16 @@ mod tests {
             let message = format!("samples, 1compressed: {phrase}");
             assert_eq!(secrets.conceal_message(&message), format!("*******, ***********: {phrase}"));
         }
+    }
+
+    #[test]
+    fn a_pass_phrase_is_not_taken_for_a_scheme_and_its_token() {
+        let mut secrets = Secrets::default();
+        secrets.add_headers(&HeaderMap::from_iter([
+            (HeaderName::from_static("x-api-key"), HeaderValue::from_static("correct horse")),
+            (AUTHORIZATION, HeaderValue::from_static("Bearer token1")),
+        ]));
+        assert_eq!(secrets.conceal_message("correct horse, Bearer token1"), "*************, Bearer ******");
     }
 
     #[test]
