@@ -16,13 +16,13 @@ mod tls;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::listener::{Listener, UnixSocket};
@@ -34,6 +34,8 @@ use crate::stream::BoxedIo;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// While a client waits for a place, how often another idle connection is asked to go.
 const EVICTION_PAUSE: Duration = Duration::from_millis(100);
+/// The least time between two warnings that a server is full.
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
 
 /// What a handler receives.
 pub type ServerRequest = http::Request<Incoming>;
@@ -198,12 +200,17 @@ where
     F: Future<Output = ServerResponse> + Send + 'static,
 {
     let (server, listener) = (Arc::new(HttpServer::default()), Listener::Tcp(listener));
-    server.run(&listener, ServerOptions::default(), Arc::new(Plain(handler)), stop.cancelled()).await;
+    let handler = Plain { handler, address: listener.address().unwrap_or_default(), warned_at: Mutex::default() };
+    server.run(&listener, ServerOptions::default(), Arc::new(handler), stop.cancelled()).await;
     server.leave().await;
 }
 
 /// A function as the handler of a TCP server.
-struct Plain<H>(H);
+struct Plain<H> {
+    handler: H,
+    address: String,
+    warned_at: Mutex<Option<Instant>>,
+}
 
 impl<H, F> Handler for Plain<H>
 where
@@ -215,6 +222,20 @@ where
         request: ServerRequest,
         visit: Visit,
     ) -> Pin<Box<dyn Future<Output = ServerResponse> + Send>> {
-        Box::pin((self.0)(request, visit.peer.unwrap_or(SocketAddr::from(([0, 0, 0, 0], 0)))))
+        Box::pin((self.handler)(request, visit.peer.unwrap_or(SocketAddr::from(([0, 0, 0, 0], 0)))))
+    }
+
+    /// The other mishaps harm only the client that causes them.
+    fn note(&self, mishap: Mishap, _: Option<SocketAddr>) {
+        if let (Mishap::Crowded, Ok(mut warned_at)) = (mishap, self.warned_at.lock())
+            && warned_at.is_none_or(|at| at.elapsed() >= WARNING_PAUSE)
+        {
+            *warned_at = Some(Instant::now());
+            let limit = ServerOptions::default().max_connections;
+            tracing::warn!(
+                address = %self.address,
+                "the limit of {limit} connections is reached, so new clients wait and idle ones are closed"
+            );
+        }
     }
 }

@@ -1,7 +1,9 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use super::*;
 
@@ -29,8 +31,9 @@ impl Fixture {
                 sleep(Duration::from_secs(request.uri().path()[1..].parse().unwrap())).await;
                 ServerResponse::new("done".into())
             };
+            let handler = Plain { handler, address: String::new(), warned_at: Default::default() };
             let server = Arc::new(HttpServer::default());
-            server.run_on(accept, ServerOptions::default(), Arc::new(Plain(handler)), stopped.cancelled()).await;
+            server.run_on(accept, ServerOptions::default(), Arc::new(handler), stopped.cancelled()).await;
             server.leave().await;
         });
         Self { backlog, stop, task }
@@ -65,15 +68,45 @@ async fn only_a_connection_without_requests_is_closed() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_client_past_the_cap_waits_for_a_free_place() {
-    let server = Fixture::start();
-    let mut silent = Vec::new();
-    for _ in 0..ServerOptions::default().max_connections {
-        silent.push(server.connect("").await);
+/// Counts warnings.
+#[derive(Default)]
+struct Warnings(AtomicUsize);
+
+impl Subscriber for Warnings {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() == Level::WARN
     }
-    let late = server.connect("GET /0 HTTP/1.0\r\n\r\n").await;
-    assert_eq!(outcome(late).await, (10, true));
+
+    fn event(&self, _: &Event<'_>) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_past_the_cap_waits_for_a_free_place_with_a_warning_each_minute() {
+    let warnings = Arc::new(Warnings::default());
+    let _logging = tracing::subscriber::set_default(Arc::clone(&warnings));
+    let server = Fixture::start();
+    // The rounds start at 0, 15 and 65 s.
+    for (pause, expected) in [(0, 1), (5, 1), (40, 2)] {
+        sleep(Duration::from_secs(pause)).await;
+        let mut silent = Vec::new();
+        for _ in 0..ServerOptions::default().max_connections {
+            silent.push(server.connect("").await);
+        }
+        let late = server.connect("GET /0 HTTP/1.0\r\n\r\n").await;
+        assert_eq!(outcome(late).await, (10, true));
+        assert_eq!(warnings.0.load(Ordering::Relaxed), expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]
