@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HOST, USER_AGENT};
+use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{Extensions, HeaderMap, HeaderValue, StatusCode};
 use http_body::Body as _;
 use http_body_util::{BodyExt, Full};
@@ -109,10 +109,6 @@ impl Channel {
             connector,
             headers,
         })
-    }
-
-    pub(crate) fn configured_host(&self) -> Option<&str> {
-        self.headers.get(HOST)?.to_str().ok()
     }
 
     /// Completes a request's headers: configured ones replace them, and defaults fill the gaps.

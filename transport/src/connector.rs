@@ -194,18 +194,11 @@ impl Shared {
     }
 }
 
-#[cfg(unix)]
 async fn connect_unix(path: &Path) -> Result<BoxedIo, TransportError> {
     match tokio::net::UnixStream::connect(path).await {
         Ok(io) => Ok(Box::new(io)),
         Err(error) => Err(TransportError::caused_by(ErrorKind::Connect, &error)),
     }
-}
-
-#[cfg(not(unix))]
-async fn connect_unix(_: &Path) -> Result<BoxedIo, TransportError> {
-    let message = "this platform has no unix sockets";
-    Err(TransportError::new(ErrorKind::Connect, message))
 }
 
 impl Service<Uri> for Connector {

@@ -105,7 +105,7 @@ impl GrpcClient {
 
         // Like grpc-go, ask for the server by the name that its certificate must have.
         let server_name = options.tls.server_name_override.as_deref();
-        let authority = match (channel.configured_host(), server_name) {
+        let authority = match (options.headers.host(), server_name) {
             (Some(host), _) => host.to_owned(),
             (None, Some(name)) if tls && !name.is_empty() => crate::endpoint::authority(name, None),
             _ => endpoint.authority(),

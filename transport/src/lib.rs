@@ -15,6 +15,7 @@ mod grpc_client;
 mod headers;
 mod http_client;
 mod message;
+mod pem;
 pub mod phrases;
 mod plain_text;
 mod proxy;

@@ -16,8 +16,9 @@ use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::time::timeout;
 
 use crate::TlsVersion;
+use crate::pem::{Pem, certified_key};
 use crate::stream::BoxedIo;
-use crate::tls::{Pem, certified_key, no_version, provider, versions};
+use crate::tls::{no_version, provider, versions};
 
 /// How long a refused client may go on sending. Closing on unread data would reset the connection
 /// before it has read why.
