@@ -136,7 +136,7 @@ impl<'a> NodeDeserializer<'a> {
         if let Some(content) = &content {
             self.node.consumed(content);
         }
-        let parts = [path.as_bytes()].into_iter().chain(content.as_deref());
+        let parts = [path.as_bytes().to_vec()].into_iter().chain(content);
         visitor.visit_seq(SeqDeserializer::new(parts))
     }
 }

@@ -83,36 +83,14 @@ impl<'de> Visitor<'de> for PathAndContent {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut parts: A) -> Result<FileContent, A::Error> {
-        let Some(Bytes(path)) = parts.next_element()? else {
+        let Some(path) = parts.next_element()? else {
             return Err(A::Error::invalid_length(0, &self));
         };
         let path = String::from_utf8(path).map_err(A::Error::custom)?;
-        Ok(match parts.next_element()? {
-            Some(Bytes(content)) => FileContent::new(path, content),
+        Ok(match parts.next_element::<Vec<u8>>()? {
+            Some(content) => FileContent::new(path, content),
             None => FileContent { is_stub: true, ..FileContent::new(path, "stub") },
         })
-    }
-}
-
-struct Bytes(Vec<u8>);
-
-impl<'de> Deserialize<'de> for Bytes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_bytes(BytesVisitor)
-    }
-}
-
-struct BytesVisitor;
-
-impl Visitor<'_> for BytesVisitor {
-    type Value = Bytes;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("bytes")
-    }
-
-    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Bytes, E> {
-        Ok(Bytes(bytes.to_vec()))
     }
 }
 
