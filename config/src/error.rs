@@ -25,6 +25,11 @@ impl Position {
         Self { source: source.into(), line_column: Some((line, column)) }
     }
 
+    /// The path of the `--set` flag, if the source is one.
+    pub(crate) fn set_path(&self) -> Option<&str> {
+        self.source.strip_prefix("--set ")
+    }
+
     pub(crate) fn error(&self, message: impl fmt::Display) -> Error {
         let mut error = Error::new(message);
         error.0.position = Some(self.clone());
@@ -81,7 +86,8 @@ impl fmt::Display for Error {
             }
             f.write_str(": ")?;
         }
-        if !details.path.is_empty() {
+        let flag = details.position.as_ref().and_then(Position::set_path);
+        if !details.path.is_empty() && flag != Some(&details.path) {
             write_on_one_line(f, &details.path)?;
             f.write_str(": ")?;
         }

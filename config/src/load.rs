@@ -37,6 +37,10 @@ fn parse_source(Source { name, text }: &Source) -> Result<Yaml, Error> {
     if text.len() > MAX_FILE_SIZE.as_usize() {
         return Err(source::unreadable(name, limits::too_large()));
     }
+    if name.ends_with(".alloy") || name.ends_with(".river") {
+        let error = Position::whole(name).error("profpipe reads YAML, not Alloy's syntax");
+        return Err(error.help("docs/migrating.md translates its components"));
+    }
     let document = yaml::parse(name, text, Positions::Exact)?;
     // Also for a later source: a file that is being rewritten is empty for a moment.
     if document.is_null() {

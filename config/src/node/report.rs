@@ -93,8 +93,13 @@ impl Node {
 
     pub(crate) fn not_a_list(&self) -> Error {
         const HELP: &str = "write `[a, b]`, or start each item with `- `";
-        match self.value().content {
+        // As Helm's users write it: `--set targets.0.endpoint=…`.
+        let is_index = |key: &Node| key.key_position().set_path().is_some() && key.key_name().parse::<usize>().is_ok();
+        match &self.value().content {
             Content::Scalar(_) => self.not_a_collection("a list", HELP),
+            Content::Map(entries) if entries.iter().any(is_index) => {
+                self.fault("a path cannot reach into a list".to_owned()).help("set the whole list, as in `key=[a, b]`")
+            }
             _ => self.mismatch("a list").help(HELP),
         }
     }

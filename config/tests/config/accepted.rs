@@ -119,19 +119,30 @@ fn set_takes_a_path_and_yaml() {
 #[test]
 #[rustfmt::skip]
 fn an_error_names_the_layer_that_caused_it() {
-    let table: [(&[&str], &[&str], &str); 8] = [
+    let table: [(&[&str], &[&str], &str); 9] = [
         (&["tls: {insecure: 2}", "tls: {ca_file: }"], &[], "1.yaml:1:17: tls.insecure: expected `true` or `false`"),
         (&["tls: {insecure: true}", "\ntls: {insecure: 2}"], &[], "2.yaml:2:17: tls.insecure: expected `true` or `false`"),
         (&["port: 1", ""], &[], "2.yaml: the configuration is empty"),
         (&[], &[], "no configuration was given"),
-        (&["port: 1"], &["tls.insecur=hunter2"], "--set tls.insecur: tls.insecur: unknown key; did you mean `insecure`?"),
+        (&["port: 1"], &["tls.insecur=hunter2"], "--set tls.insecur: unknown key; did you mean `insecure`?"),
         (&["port: 1"], &["password:hunter2"], "--set: expected `PATH=VALUE`; for example, `--set exporters.debug.verbosity=detailed`"),
         (&["port: 1"], &["tls..insecure=true"], "--set tls..insecure: the path has an empty key"),
         (&["port: 1"], &["targets[0].endpoint=a"], "--set targets[0].endpoint: a path cannot reach into a list; set the whole list, as in `key=[a, b]`"),
+        (&["targets: [{endpoint: b}]"], &["targets.0.endpoint=a"], "--set targets.0.endpoint: targets: a path cannot reach into a list; set the whole list, as in `key=[a, b]`"),
     ];
     for (texts, overrides, expected) in table {
         assert_eq!(layered::<Settings>(texts, overrides).unwrap_err().to_string(), expected);
     }
+}
+
+#[test]
+fn a_file_of_alloy_is_called_one() {
+    let source = Source::new("config.alloy", "pyroscope.scrape \"shop\" {\n}\n");
+    let error = profpipe_config::load(&[source], &[], &profpipe_config::Environment::system()).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "config.alloy: profpipe reads YAML, not Alloy's syntax; docs/migrating.md translates its components"
+    );
 }
 
 #[test]
