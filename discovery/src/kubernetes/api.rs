@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Config;
 use super::fault::{BAD_REPLY, CREDENTIALS, EXPIRED, FORBIDDEN, Fault, REFUSED, UNAUTHORIZED, UNREACHABLE};
-use super::pod::{WirePod, or_default};
+use super::wire::{WirePod, or_default};
 
 /// Pods in one page of a list: a few megabytes.
 const PAGE_SIZE: &str = "250";

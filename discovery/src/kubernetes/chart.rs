@@ -85,7 +85,7 @@ pub fn labels(target: &Labels) -> Vec<(&str, &str)> {
 }
 
 /// Whether the pod opts in to any profile.
-pub fn is_annotated(target: &Labels) -> bool {
+pub(super) fn is_annotated(target: &Labels) -> bool {
     wanted(target).next().is_some()
 }
 

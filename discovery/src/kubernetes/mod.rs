@@ -12,6 +12,7 @@ mod config;
 mod directory;
 mod fault;
 mod follow;
+mod interner;
 mod labels;
 mod pod;
 mod store;
@@ -19,6 +20,7 @@ mod subscription;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -13,9 +13,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::fault::{Fault, Outages, UNREACHABLE};
 use super::follow::{Follower, Timing};
-use super::pod::{Interner, Text, WirePod};
+use super::interner::Interner;
+use super::pod::Text;
 use super::store::Store;
 use super::subscription::Inbox;
+use super::wire::WirePod;
 use super::{Config, Subscription, lock};
 
 /// All watches of the process. Get it with `context.shared()`.

@@ -9,7 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::kubernetes::follow::Timing;
-use crate::kubernetes::pod::{Interner, Pod, WirePod};
+use crate::kubernetes::interner::Interner;
+use crate::kubernetes::pod::Pod;
+use crate::kubernetes::wire::WirePod;
 use crate::kubernetes::{Changes, Config, Subscription, Watches};
 
 const DEADLINE: Duration = Duration::from_secs(60);
