@@ -202,8 +202,9 @@ fn read(path: &Path, expected: Stamp) -> io::Result<Option<Vec<u8>>> {
     Ok((Stamp::of(&file.metadata()?) == expected).then_some(bytes))
 }
 
-/// As in a shell, wildcards pass over names that start with a dot: writers' drafts, and a ConfigMap's `..data`.
-fn is_hidden(path: &Path, glob: &Path) -> bool {
+/// Whether a wildcard of `glob` has matched a name in `path` that starts with a dot. As in a shell, those are passed
+/// over: writers' drafts, snapshots, and a ConfigMap's `..data`.
+pub fn is_hidden(path: &Path, glob: &Path) -> bool {
     let dotted = |path: &Path| {
         path.iter().filter(|name| name.as_encoded_bytes().starts_with(b".") && *name != "." && *name != "..").count()
     };

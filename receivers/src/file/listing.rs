@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use profpipe_discovery::is_hidden;
+
 use super::order::natural;
 
 /// One version of one file, under whatever name: a rename keeps it, and a write changes it.
@@ -67,11 +69,9 @@ impl Listing {
 
     fn add(&mut self, glob: &str) {
         let (before, mut has_directory) = (self.files.len() + self.unreadable.len(), false);
-        // As in a shell. Writers hide a file this way until it is whole.
-        let wants_hidden = is_hidden(Path::new(glob));
         for matched in glob::glob(glob).into_iter().flatten() {
             match matched {
-                Ok(path) if is_hidden(&path) && !wants_hidden => {}
+                Ok(path) if is_hidden(&path, Path::new(glob)) => {}
                 Ok(path) => match metadata(&path) {
                     Ok(metadata) if metadata.is_dir() => has_directory = true,
                     Ok(metadata) => self.files.push(Found { path, stamp: Stamp::of(&metadata) }),
@@ -85,8 +85,4 @@ impl Listing {
             self.unmatched.push((glob.to_owned(), has_directory));
         }
     }
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."))
 }

@@ -71,6 +71,17 @@ async fn files_are_read_once_each_in_natural_order_over_all_globs() {
 }
 
 #[tokio::test]
+async fn a_copy_in_a_hidden_directory_is_read_only_if_the_glob_names_that() {
+    let directory = directory(&[("h.pb", heap(1))]);
+    fs::create_dir(directory.path().join(".snapshot")).unwrap();
+    put(&directory, ".snapshot/h.pb", &heap(2));
+    for (glob, expected) in [("**/*.pb", 1), (".snapshot/*.pb", 2)] {
+        let (_, batches) = read_all(&directory, &[glob], "").await;
+        assert_eq!(batches.iter().map(total).collect::<Vec<_>>(), [expected], "{glob}");
+    }
+}
+
+#[tokio::test]
 async fn names_give_labels_and_tell_block_from_mutex() {
     let waits = encoded(&[("contentions", 1)], Window { start_nanos: 5, duration_nanos: 0 });
     let directory = directory(&[("a-block", waits.clone()), ("blockchain-mutex", waits), ("stray", heap(1))]);
