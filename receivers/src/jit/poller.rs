@@ -8,13 +8,10 @@ use profpipe_config::Problem;
 use profpipe_pipeline::memory::{Memory, Part};
 use profpipe_pipeline::{Context, Counter, Gauge, Stop};
 use profpipe_symbols::jit::{Damage, Format, Report, Watch};
-use profpipe_symbols::process::Processes;
 use tokio::task::{JoinError, spawn_blocking};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::config::Common;
-
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Poller {
     pub(super) watch: Arc<Watch>,
@@ -36,22 +33,10 @@ impl Poller {
     pub(super) async fn run(&self, stop: &Stop) -> Result<(), JoinError> {
         let metrics = Metrics::new(&self.context);
         let account = self.context.shared::<Memory>().account(Part::Symbols);
-        let mut swept = Instant::now();
         loop {
-            let is_sweep_due = swept.elapsed() >= SWEEP_INTERVAL;
-            if is_sweep_due {
-                swept = Instant::now();
-            }
-            let (watch, processes) = (Arc::clone(&self.watch), self.context.shared::<Processes>());
+            let watch = Arc::clone(&self.watch);
             let allowance = usize::try_from(account.allowance()).unwrap_or(usize::MAX);
-            let (is_rationed, report) = spawn_blocking(move || {
-                // The table frees exited processes only when it is used, and the last may have gone.
-                if is_sweep_due {
-                    processes.all();
-                }
-                (watch.ration(allowance), watch.poll())
-            })
-            .await?;
+            let (is_rationed, report) = spawn_blocking(move || (watch.ration(allowance), watch.poll())).await?;
             account.set(report.memory as u64);
             account.shed(if is_rationed { report.tally.damage(Damage::MemoryLimit) } else { 0 });
             metrics.record(&report);
