@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use profpipe_pipeline::{Host, Metrics, Prepared, Registry, Rejection, Reloader, memory};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use profpipe_symbols::open_files;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -26,9 +26,8 @@ pub(crate) fn run(arguments: RunArguments, registry: Registry) -> ExitCode {
     // It follows the CPU quota of the cgroup, rounded down, and is at least 1.
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
     memory::tune_allocator();
-    // The usual 1024 would run out before a receiver's `limits.max_connections`. If this fails, the soft limit holds.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // Each connection, CPU window and perf event takes one.
+    open_files::raise_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores.min(MAX_IO_THREADS))
         .thread_name("profpipe")

@@ -7,8 +7,20 @@ mod clock;
 pub mod elf;
 pub mod jit;
 pub mod maps;
+pub mod open_files;
 pub mod process;
 mod system;
 
-pub use clock::Monotonic;
+use std::fmt::Write;
+
+pub use clock::{Monotonic, namespace_offset};
 pub use system::HAS_PROCESSES;
+
+/// An id as profiles spell it: in lower-case hexadecimal.
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        // Writing to a string cannot fail.
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}

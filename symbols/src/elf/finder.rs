@@ -13,9 +13,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::places::{self, Place};
 use super::{ElfError, ElfFile, ElfStore, Names};
+use crate::maps::DELETED;
 use crate::process::Tracked;
 
-const DELETED: &str = " (deleted)";
 const MAX_PATH_BYTES: usize = 4096;
 
 /// What may be opened for a profile, besides the search paths.

@@ -83,7 +83,7 @@ impl Headers {
             for note in notes.filter(|note| (1..=MAX_ID_BYTES).contains(&note.desc().len())) {
                 match (note.name(), note.n_type(endian)) {
                     (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID) if ids.gnu.is_none() => {
-                        ids.gnu = Some(ids::hex(note.desc()));
+                        ids.gnu = Some(crate::hex(note.desc()));
                     }
                     (elf::ELF_NOTE_GO, elf::NT_GO_BUILD_ID) if ids.go.is_none() => {
                         let text = str::from_utf8(until_nul(note.desc())).ok();

@@ -1,11 +1,10 @@
 //! The three ids by which backends know an executable file.
 
-use std::fmt::Write;
-
 use sha2::{Digest, Sha256};
 
 use super::ElfError;
 use super::source::{Extent, Source};
+use crate::hex;
 
 /// Bazel writes this as every Go build id, and the linker derives the GNU id from it.
 const REDACTED: &str = "redacted";
@@ -54,14 +53,6 @@ pub(super) fn file_hash(source: &Source) -> Result<String, ElfError> {
     }
     hash.update(source.len().to_be_bytes());
     Ok(hex(&hash.finalize()[..16]))
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        // Writing to a string cannot fail.
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
 }
 
 #[cfg(test)]

@@ -89,7 +89,7 @@ fn the_file_hash_covers_both_ends_and_the_length() {
         let bytes: &[u8] = (0..length).map(|position| (position % 251) as u8).collect::<Vec<_>>().leak();
         let part = length.min(4096);
         let hashed = [&bytes[..part], &bytes[length - part..], &(length as u64).to_be_bytes()].concat();
-        assert_eq!(ids::file_hash(&Source::Memory(bytes)).unwrap(), ids::hex(&Sha256::digest(hashed))[..32]);
+        assert_eq!(ids::file_hash(&Source::Memory(bytes)).unwrap(), crate::hex(&Sha256::digest(hashed))[..32]);
     }
 }
 

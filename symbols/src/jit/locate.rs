@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::decoder::Format;
-use crate::maps::Region;
+use crate::maps::{DELETED, Region};
 use crate::process::{Tracked, reopen};
 
 /// Whose file is wanted.
@@ -96,7 +96,7 @@ pub(super) fn open(
 fn marker(process: &Tracked, name: &str) -> Option<Region> {
     let regions = process.maps().regions();
     let named = |name: &str| regions.iter().find(|region| region.path.ends_with(name));
-    named(name).or_else(|| named(&format!("{name} (deleted)"))).cloned()
+    named(name).or_else(|| named(&format!("{name}{DELETED}"))).cloned()
 }
 
 /// A cleaner of `/tmp` may have been there, and the process writes on.

@@ -12,8 +12,7 @@ use super::decoder::Format;
 use super::locate::{self, Unusable, Writer};
 use super::tail::{Budget, Tail};
 use super::watch::{Fault, Report, Settings};
-use crate::Monotonic;
-use crate::process::Tracked;
+use crate::{Monotonic, namespace_offset};
 
 /// What one look may spend, so that a huge file stalls no batch, no other process and no shutdown.
 const POLL_BUDGET: Budget = Budget { bytes: 32 << 20, time: Duration::from_millis(100) };
@@ -80,7 +79,7 @@ impl Source {
         }
         if let Some(tail) = &mut self.tail {
             let history = settings.history.max(self.longest_wait * 2);
-            tail.table.limit(settings.max_memory, before(Monotonic::now(), history));
+            tail.table.limit(settings.max_memory, Monotonic::ago(history));
             if let Err(error) = tail.catch_up(if occasion == Occasion::Batch { BATCH_BUDGET } else { POLL_BUDGET }) {
                 failure = Some(Unusable { path: self.path.clone(), error });
             }
@@ -136,7 +135,7 @@ impl Source {
             self.tail = Some(Tail::new(format, file, Monotonic(0), 0, settings.max_memory));
             return Ok(());
         };
-        let offset = clock_offset(process).unwrap_or(0);
+        let offset = namespace_offset(&process.read_proc("timens_offsets").unwrap_or_default());
         let mut tail = Tail::new(format, file, exec.unwrap_or_default(), offset, settings.max_memory);
         let since_exec = exec.map(|exec| Duration::from_nanos(Monotonic::now().0.saturating_sub(exec.0)));
         let born = since_exec.and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(process.started_at());
@@ -168,16 +167,4 @@ impl Source {
             }
         }
     }
-}
-
-/// How far the monotonic clock of the process's time namespace is ahead of the host's, in nanoseconds.
-fn clock_offset(process: &Tracked) -> Option<i64> {
-    let text = String::from_utf8(process.read_proc("timens_offsets").ok()?).ok()?;
-    let mut numbers = text.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
-    let mut next = || numbers.next()?.parse::<i64>().ok();
-    next()?.checked_mul(1_000_000_000)?.checked_add(next()?)
-}
-
-fn before(time: Monotonic, span: Duration) -> Monotonic {
-    Monotonic(time.0.saturating_sub(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
 }

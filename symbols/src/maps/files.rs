@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use super::build_id;
-use super::region::{DELETED, Mapped, Region, hex};
-use crate::Monotonic;
-use crate::process::{Directory, descriptor_limit, lock, reopen};
+use super::region::{DELETED, Mapped, Region};
+use crate::process::{Directory, lock, reopen};
+use crate::{Monotonic, hex, open_files};
 
 const MAX_HELD_FILES: usize = 8192;
 const OVERLAYFS: u32 = 0x794c_7630;
@@ -97,7 +97,7 @@ impl HeldFiles {
         if let Some(held) = files.get(&stamp).and_then(Weak::upgrade) {
             return Some(held);
         }
-        let capacity = (descriptor_limit() / 4).min(MAX_HELD_FILES);
+        let capacity = (open_files::limit() / 4).min(MAX_HELD_FILES);
         if files.len() >= capacity {
             files.retain(|_, held| held.strong_count() > 0);
         }

@@ -15,7 +15,7 @@ mod text;
 
 pub(crate) use history::Tenure;
 pub use kernel::{Method, Reads};
-pub use region::{Mapped, Region};
+pub use region::{DELETED, Mapped, Region};
 pub use session::{Miss, Policy, Session};
 pub use space::{AddressSpace, Following};
 

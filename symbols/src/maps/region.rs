@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::files::Held;
+use crate::hex;
 
 /// What the kernel appends to the path of a file that was unlinked or replaced.
-pub(super) const DELETED: &str = " (deleted)";
+pub const DELETED: &str = " (deleted)";
 const ANONYMOUS: &str = "[anon]";
 
 /// An executable mapping, as the kernel reports it.
@@ -114,8 +115,4 @@ impl Mapped {
     fn identity(&self) -> (u64, u64, &str) {
         (self.region.device, self.region.inode, &self.name)
     }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

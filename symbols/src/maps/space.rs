@@ -10,10 +10,9 @@ use rustix::io::Errno;
 
 use super::history::{Dating, History, Tenure};
 use super::kernel::Source;
-use super::region::hex;
 use super::{Mapped, Miss, Policy, Region, Session, Shared, files};
-use crate::Monotonic;
 use crate::process::{Directory, ProcessError, lock};
+use crate::{Monotonic, hex};
 
 /// The least time between two snapshots that misses, lost records or searches ask for.
 pub(super) const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -84,7 +83,7 @@ impl AddressSpace {
     /// Notes that records were lost just now. A new snapshot makes up for them.
     pub fn record_lost_events(&self) {
         let mut state = self.state();
-        state.doubted_since.get_or_insert(ago(LOSS_DELAY));
+        state.doubted_since.get_or_insert(Monotonic::ago(LOSS_DELAY));
         if state.is_older_than(MIN_INTERVAL) {
             // As in `follow`.
             let _ = state.take_snapshot();
@@ -119,9 +118,9 @@ impl AddressSpace {
     pub fn session(&self, policy: Policy) -> Session<'_> {
         let mut state = self.state();
         state.policy = policy;
-        if state.tidied < ago(TIDY_INTERVAL) {
+        if state.tidied < Monotonic::ago(TIDY_INTERVAL) {
             state.tidied = Monotonic::now();
-            state.history.forget_before(ago(RETENTION));
+            state.history.forget_before(Monotonic::ago(RETENTION));
         }
         Session::new(self, policy)
     }
@@ -227,7 +226,7 @@ impl State {
 
     /// Whether the last snapshot is, or there is none of this program.
     pub(super) fn is_older_than(&self, age: Duration) -> bool {
-        self.snapshot.as_ref().is_none_or(|(time, _)| *time <= ago(age))
+        self.snapshot.as_ref().is_none_or(|(time, _)| *time <= Monotonic::ago(age))
     }
 
     /// Looks for an `exec` without reading the maps. This also sees that of a `vfork`ed child, whose
@@ -317,8 +316,4 @@ impl State {
         let mapped = known.unwrap_or_else(|| Arc::new(self.shared.files.examine(&self.directory, region, mapped_at)));
         self.history.set(range, Some(&mapped), made);
     }
-}
-
-fn ago(duration: Duration) -> Monotonic {
-    Monotonic(Monotonic::now().0.saturating_sub(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
 }

@@ -22,16 +22,9 @@ pub use tracked::Tracked;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rustix::process::{Resource, getrlimit};
-
 /// The PIDs that `/proc` shows, without those of threads.
 pub fn pids() -> impl Iterator<Item = u32> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|e| e.file_name().to_str()?.parse().ok())
-}
-
-/// How many descriptors profpipe may have open. Caches take a share, so that sockets never run short.
-pub(crate) fn descriptor_limit() -> usize {
-    getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX)
 }
 
 /// A panic elsewhere costs one batch, and must not make a process unreadable for good.

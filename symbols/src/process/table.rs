@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use profpipe_profile::Process;
 
-use super::{Directory, ProcessError, Tracked, descriptor_limit, lock};
+use super::{Directory, ProcessError, Tracked, lock};
 use crate::maps::{Reads, Shared};
+use crate::open_files;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// Longer than any usual interval between two profiles of a process.
@@ -85,7 +86,7 @@ impl Processes {
             // If this fails the table is still bounded, and the next process brings another try.
             table.has_sweeper = thread.spawn(move || sweep_until_empty(&swept)).is_ok();
         }
-        table.insert(tracked, (descriptor_limit() / DESCRIPTORS_PER_PROCESS).min(MAX_PROCESSES))
+        table.insert(tracked, (open_files::limit() / DESCRIPTORS_PER_PROCESS).min(MAX_PROCESSES))
     }
 }
 

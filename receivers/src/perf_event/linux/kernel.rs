@@ -11,8 +11,8 @@ use std::{fs, io};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
+use profpipe_symbols::open_files;
 use rustix::event::epoll;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::records::Inbox;
 use super::refusal::Refusal;
@@ -50,7 +50,7 @@ impl Drop for Lease {
 
 /// How many more events may be opened.
 pub(super) fn spare_descriptors() -> usize {
-    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
+    let limit = open_files::limit();
     limit.saturating_sub((limit / 2).max(RESERVED_DESCRIPTORS) + OPEN_EVENTS.load(Ordering::Relaxed))
 }
 
@@ -78,10 +78,6 @@ pub(super) struct Kernel {
 impl Kernel {
     /// Finds out what is permitted, and maps the CPUs' rings.
     pub(super) fn open(epoll: &Arc<OwnedFd>) -> Result<Self, Refusal> {
-        let limit = getrlimit(Resource::Nofile);
-        // If this fails, the budget is the soft limit.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-
         builder(Software::TASK_CLOCK).build().map_err(Refusal::of_own_event)?;
         let mut kernel = Self {
             rings: Vec::new(),

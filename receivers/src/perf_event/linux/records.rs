@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use perf_event::Sampler;
-use profpipe_symbols::Monotonic;
+use profpipe_symbols::{Monotonic, namespace_offset};
 
 const LOST: u32 = 2;
 const COMM: u32 = 3;
@@ -81,8 +81,8 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn new() -> Self {
-        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        Self { clock_offset: monotonic_offset(&offsets).unwrap_or(0), ..Self::default() }
+        let offsets = std::fs::read("/proc/self/timens_offsets").unwrap_or_default();
+        Self { clock_offset: namespace_offset(&offsets), ..Self::default() }
     }
 
     pub(super) fn collect(&mut self, ring: &mut Sampler) {
@@ -160,12 +160,6 @@ fn text(body: &[u8], at: usize) -> Option<&[u8]> {
     body.get(at..)?.split(|byte| *byte == 0).next()
 }
 
-fn monotonic_offset(offsets: &str) -> Option<i64> {
-    let mut fields = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
-    let (seconds, nanos) = (fields.next()?.parse::<i64>().ok()?, fields.next()?.parse().ok()?);
-    seconds.checked_mul(1_000_000_000)?.checked_add(nanos)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -204,10 +198,5 @@ mod tests {
     fn a_chain_longer_than_its_record_is_skipped() {
         assert!(parse(SAMPLE, 0, &bytes(&[0, 0, 0, 0, 2, 9])).is_none());
         assert!(parse(SAMPLE, 0, &bytes(&[0, 0, 0, 0, u64::MAX])).is_none());
-    }
-
-    #[test]
-    fn a_time_namespace_shifts_the_clock() {
-        assert_eq!(monotonic_offset("monotonic    -2  500\nboottime  9  0\n"), Some(-1_999_999_500));
     }
 }

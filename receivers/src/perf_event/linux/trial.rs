@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use profpipe_symbols::Monotonic;
 use profpipe_symbols::process::Tracked;
+use profpipe_symbols::{Monotonic, open_files};
 use rustix::event::epoll;
 
 use super::events::{Events, list_threads};
@@ -59,6 +59,8 @@ impl TrialError {
 impl Trial {
     /// Blocks until it has 100 stacks, the process has exited, or `limit` has passed.
     pub fn run(process: &Tracked, limit: Duration) -> Result<Self, TrialError> {
+        // As `profpipe run` does, or the trial would leave out threads that the receiver samples.
+        open_files::raise_limit();
         Self::sample(process, limit).map_err(TrialError)
     }
 
