@@ -28,14 +28,15 @@ impl Factory for Datadog {
         let declaration = config.settings().check(Declaration::default())?;
         let Some(upstream) = &config.upstream else { return Ok(declaration) };
         if !upstream.path().is_empty() || upstream.query().is_some() {
-            return Err(Problem::at("upstream", "requests keep their own path and query")
+            return Err(Problem::at("upstream", "it cannot have a path or a query, since each request keeps its own")
                 .help("write the agent's address alone, as in http://datadog-agent:8126"));
         }
         Ok(declaration.sends_to(upstream))
     }
 
     fn build(config: &Config, context: &Context) -> Result<Self, Problem> {
-        let upstream = config.upstream.as_ref().map(|agent| Upstream::new(agent, config, context)).transpose()?;
+        let upstream =
+            config.upstream.as_ref().map(|agent| Upstream::new(agent, config.settings(), context)).transpose()?;
         Server::build(config.settings(), context, Agent { upstream }).map(Self)
     }
 }

@@ -13,8 +13,7 @@ use profpipe_transport::{
 };
 use tokio::sync::Semaphore;
 
-use super::config::Config;
-use crate::push::{self, Rejection, Request};
+use crate::push::{self, Rejection, Request, Settings};
 
 /// The agent's largest replies are remote configuration, of a megabyte or two.
 const MAX_REPLY_BYTES: usize = 8 << 20;
@@ -47,7 +46,7 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub(super) fn new(agent: &Endpoint, config: &Config, context: &Context) -> Result<Self, Problem> {
+    pub(super) fn new(agent: &Endpoint, config: Settings<'_>, context: &Context) -> Result<Self, Problem> {
         let (tls, auth, headers) = (&ClientTls::default(), &Auth::default(), &Headers::default());
         let share_kib = (config.limits.max_bytes_in_flight.as_usize() / 2 / 1024).clamp(MIN_KIB, u32::MAX as usize);
         let requests = context.counter("receiver_upstream_requests", "Requests that were for a receiver's upstream");

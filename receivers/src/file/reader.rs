@@ -83,7 +83,7 @@ impl Reader {
             name_labels: config.name_labels.as_deref().map(name_pattern).transpose()?,
             kind: (config.kind != "auto").then(|| settings::kind("kind", &config.kind)).transpose()?,
             temporality: config.temporality.declared(),
-            limit: settings::size_limit(config.max_profile_size)?,
+            limit: settings::size_limit("max_profile_size", config.max_profile_size)?,
         })
     }
 

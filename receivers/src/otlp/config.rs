@@ -4,11 +4,11 @@ use profpipe_config::{ByteSize, Problem};
 use profpipe_pipeline::ListenAddress;
 use profpipe_transport::{Auth, ServerTls};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::export::Transport;
 use crate::push::{DEFAULT_MAX_REQUEST_BODY_SIZE, Limits, Settings};
-use crate::settings::{Block, Hinted, TemporalitySetting};
+use crate::settings::{Block, Hinted, TemporalitySetting, present};
 
 /// Takes OTLP profiles, in the layout of opentelemetry-proto 1.10 and later.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -32,23 +32,18 @@ pub(crate) struct Config {
 #[schemars(rename = "OtlpProtocols")]
 struct Protocols {
     /// OTLP over gRPC.
-    #[serde(deserialize_with = "named")]
+    #[serde(deserialize_with = "present")]
     grpc: Option<Hinted<Grpc>>,
     /// OTLP over HTTP, as protobuf or JSON.
-    #[serde(deserialize_with = "named")]
+    #[serde(deserialize_with = "present")]
     http: Option<Hinted<Http>>,
-}
-
-/// A key that is there with no value stands for the defaults.
-fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "OtlpGrpcServer")]
 struct Grpc {
-    /// Where to listen: `host:port` or `unix:///path`. Default: localhost:4317.
+    /// Where to listen: `host:port` or `unix:///path`. Default: `localhost:4317`.
     endpoint: ListenAddress,
     /// The server's certificate. Default: no TLS.
     tls: Option<ServerTls>,
@@ -62,7 +57,7 @@ struct Grpc {
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "OtlpHttpServer")]
 struct Http {
-    /// Where to listen: `host:port` or `unix:///path`. Default: localhost:4318.
+    /// Where to listen: `host:port` or `unix:///path`. Default: `localhost:4318`.
     endpoint: ListenAddress,
     /// The server's certificate. Default: no TLS.
     tls: Option<ServerTls>,

@@ -3,13 +3,10 @@
 use std::sync::{Arc, Mutex, Once};
 
 use profpipe_config::Problem;
-use profpipe_pipeline::{Faults, lock};
+use profpipe_pipeline::lock;
 use profpipe_transport::{Auth, ClientOptions, ClientTls, Endpoint, Headers, HttpClient};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::MAX_TARGETS_KEPT_ALIVE;
 use super::config::Config;
-use super::plan::Plan;
 
 /// A client, and the settings that it was built from.
 #[derive(Clone)]
@@ -59,32 +56,6 @@ fn check_schemes(config: &Config) -> Result<(), Problem> {
         let outcome = config.client_options().check_scheme(&target.0.endpoint);
         outcome.map_err(|problem| problem.under(format!("targets[{position}].endpoint")))
     })
-}
-
-/// Raises the limit on open files as far as it goes, if so many targets could use half of it, and warns if that
-/// is too little. It often starts at 1024, and every CPU window holds a connection.
-pub(super) fn make_room_for(targets: usize, plan: &Plan, faults: &Faults) {
-    const SUBJECT: &str = "the limit on open files";
-    /// For snapshots in progress, exporters, storage and the admin server.
-    const SPARE: u64 = 64;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let most = (targets * plan.entries.len()) as u64 + SPARE;
-    if current != maximum && current.is_some_and(|limit| limit / 2 < most) {
-        // If this fails, the warning below says so.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    }
-    let windows = (targets as f64 * plan.open_windows()) as u64;
-    let needed = if targets > MAX_TARGETS_KEPT_ALIVE { windows + windows / 16 + SPARE } else { most };
-    match getrlimit(Resource::Nofile).current {
-        Some(limit) if limit < needed => {
-            let line = format_args!(
-                "{targets} targets can need {needed} open files, but the limit is {limit}, so scrapes and exports \
-                 may fail; raise the hard limit (`ulimit -Hn`, LimitNOFILE), or add shards"
-            );
-            faults.report(SUBJECT, "open_files", line);
-        }
-        _ => faults.clear(SUBJECT),
-    }
 }
 
 /// The client of the receiver that last started.

@@ -1,4 +1,6 @@
 //! The keys of the `pprof` receiver, as they are written.
+//!
+//! A block that holds `params` or rules has no `Debug`, since either may hold a token.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -12,12 +14,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::pods;
-use crate::settings::{Block, DEFAULT_MAX_PROFILE_SIZE, Hinted, Labels, TemporalitySetting, TextOrMap};
+use crate::settings::{Block, DEFAULT_MAX_PROFILE_SIZE, Hinted, Labels, TemporalitySetting, TextOrMap, present};
 
 pub(super) const DEFAULT_PROFILES: [&str; 5] = ["cpu", "heap", "mutex", "block", "goroutine"];
 
 /// Scrapes pprof endpoints over HTTP.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "PprofReceiver")]
 pub(crate) struct Config {
@@ -119,11 +121,6 @@ pub(super) struct DiscoveryConfig {
     pub(super) kubernetes: Option<pods::Config>,
 }
 
-/// Reads a key with no value as all defaults, not as left out.
-fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
-}
-
 impl DiscoveryConfig {
     pub(super) fn is_empty(&self) -> bool {
         self.files.is_empty() && self.http.is_empty() && self.kubernetes.is_none()
@@ -146,14 +143,15 @@ impl Block for DiscoveryConfig {
 }
 
 /// A server to scrape.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "PprofTarget")]
 pub(super) struct TargetConfig {
     /// `host:port`, a URL or `unix:///path`. A path in a URL is a prefix, to which `/debug/pprof/` is appended; a
     /// closing `/` or `/debug/pprof` is optional.
     pub(super) endpoint: Endpoint,
-    /// Resource attributes. `service.name` and `service.instance.id` default to the target's host and address.
+    /// Resource attributes. `service.name` and `service.instance.id` default to the target's host and address; on
+    /// loopback or a unix socket, to `unknown_service` and an address with this machine's name.
     #[serde(default)]
     pub(super) labels: Labels,
     /// What to scrape from this target. Default: the receiver's `profiles`.
@@ -185,7 +183,7 @@ impl Block for TargetConfig {
 }
 
 /// A profile to scrape.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "PprofProfile")]
 pub(super) struct EntryConfig {
@@ -201,9 +199,10 @@ pub(super) struct EntryConfig {
     #[serde(default)]
     pub(super) params: BTreeMap<String, String>,
     /// How long the target records, in whole seconds and at most the interval; sent as `seconds`. Default: the
-    /// interval, rounded down, for the kinds `cpu` and `wall`, and a snapshot for the rest.
+    /// interval, rounded down, for the kinds `cpu` and `wall`; the others are snapshots.
     pub(super) duration: Option<Duration>,
-    /// How its values relate to time. Gauges by nature, such as `inuse_space`, stay gauges. Default: `auto`.
+    /// How its values relate to time. Gauges by nature, such as `inuse_space`, stay gauges. Default: `auto`, which goes
+    /// by the built-in profile and its `duration`, or else by the sample types.
     #[serde(default)]
     pub(super) temporality: TemporalitySetting,
 }

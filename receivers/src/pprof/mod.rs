@@ -83,7 +83,7 @@ impl Factory for Pprof {
         if config.timeout.get().is_zero() {
             return Err(Problem::at("timeout", "the timeout must be more than 0"));
         }
-        settings::size_limit(config.max_profile_size)?;
+        settings::size_limit("max_profile_size", config.max_profile_size)?;
         Client::new(config)?;
         Ok(Declaration::default().cumulative(plan.scrapes_counters(config)))
     }
@@ -94,7 +94,7 @@ impl Factory for Pprof {
             context: context.clone(),
             client: handover.client.or_new(config)?,
             timeout: config.timeout.get(),
-            max_profile_size: settings::size_limit(config.max_profile_size)?,
+            max_profile_size: settings::size_limit("max_profile_size", config.max_profile_size)?,
             reporter: Reporter::new(context, &handover.voices),
             shared: context.shared(),
             is_crowded: AtomicBool::new(false),
@@ -167,7 +167,7 @@ impl Pprof {
         let is_crowded = active > MAX_TARGETS_KEPT_ALIVE;
         self.common.is_crowded.store(is_crowded, Ordering::Relaxed);
         if !slots.is_empty() {
-            client::make_room_for(active, &self.plan, self.common.context.faults());
+            self.common.reporter.check_open_files(active, &self.plan);
         }
         let first_within = match may_start_early {
             true => FIRST_ROUND_SPACING.saturating_mul(u32::try_from(active).unwrap_or(u32::MAX)),

@@ -1,12 +1,13 @@
 //! A receiver's checked settings for its targets, and the listed targets themselves. It does no I/O.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use profpipe_config::Problem;
 use profpipe_config::relabel::Rules;
 use profpipe_discovery::Sharding;
+use profpipe_pipeline::lock;
 
 use super::config::{Config, DEFAULT_PROFILES, EntryConfig, TargetConfig};
 use super::entry::Entry;
@@ -131,7 +132,7 @@ impl Plan {
 
     /// One copy of `entries` for all the targets that have them.
     pub(super) fn share(&self, entries: Vec<Entry>) -> Arc<[Entry]> {
-        let mut lists = self.shared_lists.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lists = lock(&self.shared_lists);
         if let Some(list) = lists.iter().find(|list| ***list == *entries) {
             return Arc::clone(list);
         }

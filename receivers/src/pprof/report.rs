@@ -5,10 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use profpipe_pipeline::{Context, Counter, Faults, Gauge, lock};
+use profpipe_symbols::open_files;
 use tokio::time::Instant;
 
+use super::MAX_TARGETS_KEPT_ALIVE;
 use super::entry::Entry;
 use super::fetch::{CPU_BUSY, Failure, WRITE_TIMEOUT};
+use super::plan::Plan;
 use super::target::Target;
 
 /// How many targets' failures are logged singly within [`VOICE_PERIOD`].
@@ -109,6 +112,25 @@ impl Reporter {
             "{} is recorded for only {seconds}s per round, since the server's WriteTimeout refuses longer",
             entry.location(&target.base),
         );
+    }
+
+    /// Warns if so many targets can need more open files than are allowed. Every CPU window holds a connection.
+    pub(super) fn check_open_files(&self, targets: usize, plan: &Plan) {
+        const SUBJECT: &str = "the limit on open files";
+        /// For snapshots in progress, exporters, storage and the admin server.
+        const SPARE: usize = 64;
+        let windows = (targets as f64 * plan.open_windows()) as usize;
+        let is_crowded = targets > MAX_TARGETS_KEPT_ALIVE;
+        let needed = SPARE + if is_crowded { windows + windows / 16 } else { targets * plan.entries.len() };
+        let limit = open_files::limit();
+        if needed <= limit {
+            return self.faults.clear(SUBJECT);
+        }
+        let line = format_args!(
+            "{targets} targets can need {needed} open files, but the limit is {limit}, so scrapes and exports may \
+             fail; raise the hard limit (`ulimit -Hn`, LimitNOFILE), or add shards"
+        );
+        self.faults.report(SUBJECT, "open_files", line);
     }
 
     pub(super) fn set_health(&self, health: &mut Option<Health>, is_up: bool) {

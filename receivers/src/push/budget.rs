@@ -5,8 +5,9 @@
 //! one that asks. So a slow or huge sender cannot keep the others out.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use profpipe_pipeline::lock;
 use profpipe_transport::CancellationToken;
 use tokio::time::Instant;
 
@@ -51,7 +52,7 @@ impl Budget {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -8,7 +8,7 @@ use profpipe_transport::{Auth, Gate, ServerOptions, ServerTls, TlsAcceptor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::settings::TemporalitySetting;
+use crate::settings::{TemporalitySetting, size_limit};
 
 /// What OTLP recommends, and what the other receivers allow a profile.
 pub(crate) const DEFAULT_MAX_REQUEST_BODY_SIZE: ByteSize = ByteSize::mib(64);
@@ -27,6 +27,73 @@ pub(crate) struct Settings<'a> {
     pub(crate) temporality: TemporalitySetting,
     pub(crate) local_processes: bool,
 }
+
+/// Defines the `Config` of a receiver that has one endpoint: the keys of [`Settings`], and any optional ones of its own.
+/// With `#[serde(flatten)]` in its place, unknown keys would pass and credentials could not be read from files.
+#[cfg(any(feature = "datadog", feature = "pyroscope"))]
+macro_rules! config_with_one_endpoint {
+    (
+        $(#[$about:meta])*
+        struct Config {
+            $(#[$endpoint:meta])* endpoint = $default_endpoint:expr,
+            $(#[$local_processes:meta])* local_processes,
+            $($(#[$own:meta])* $key:ident: Option<$value:ty>,)*
+        }
+    ) => {
+        #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        $(#[$about])*
+        pub(crate) struct Config {
+            $(#[$endpoint])*
+            endpoint: profpipe_pipeline::ListenAddress,
+            $($(#[$own])* pub(super) $key: Option<$value>,)*
+            /// The server's certificate. Default: none, so it speaks plain HTTP.
+            tls: Option<profpipe_transport::ServerTls>,
+            /// Credentials that every request must have. Default: none.
+            auth: Option<profpipe_transport::Auth>,
+            /// The largest request, as sent and once decompressed. Default: 64MiB.
+            max_request_body_size: profpipe_config::ByteSize,
+            /// What all senders may use together.
+            limits: crate::push::Limits,
+            /// How values relate to time where a request does not say. `delta` also overrides a request that says
+            /// cumulative. Default: `auto`, which takes them for deltas.
+            temporality: crate::settings::TemporalitySetting,
+            $(#[$local_processes])*
+            local_processes: bool,
+        }
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self {
+                    endpoint: $default_endpoint,
+                    $($key: None,)*
+                    tls: None,
+                    auth: None,
+                    max_request_body_size: crate::push::DEFAULT_MAX_REQUEST_BODY_SIZE,
+                    limits: Default::default(),
+                    temporality: Default::default(),
+                    local_processes: false,
+                }
+            }
+        }
+
+        impl Config {
+            pub(super) fn settings(&self) -> crate::push::Settings<'_> {
+                crate::push::Settings {
+                    endpoint: &self.endpoint,
+                    tls: self.tls.as_ref(),
+                    auth: self.auth.as_ref(),
+                    max_request_body_size: self.max_request_body_size,
+                    limits: &self.limits,
+                    temporality: self.temporality,
+                    local_processes: self.local_processes,
+                }
+            }
+        }
+    };
+}
+#[cfg(any(feature = "datadog", feature = "pyroscope"))]
+pub(crate) use config_with_one_endpoint;
 
 /// What all the senders to a receiver may use together.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -65,22 +132,15 @@ impl Limits {
                 return Err(Problem::at(key, "a deadline must be more than 0 and at most 24h"));
             }
         }
-        check_size("limits.max_bytes_in_flight", self.max_bytes_in_flight)
+        size_limit("limits.max_bytes_in_flight", self.max_bytes_in_flight).map(drop)
     }
-}
-
-fn check_size(key: &str, size: ByteSize) -> Result<(), Problem> {
-    if size.get() < 1024 {
-        return Err(Problem::at(key, "the limit must be at least 1KiB").help("give a unit: `64MiB`"));
-    }
-    Ok(())
 }
 
 impl Settings<'_> {
     /// Checks the keys, and adds to `declaration` where the receiver listens.
     pub(crate) fn check(&self, declaration: Declaration) -> Result<Declaration, Problem> {
         self.limits.check()?;
-        check_size("max_request_body_size", self.max_request_body_size)?;
+        size_limit("max_request_body_size", self.max_request_body_size)?;
         self.server_options()?;
         self.gate()?;
         Ok(declaration.listens_on(self.endpoint).cumulative(self.temporality == TemporalitySetting::Cumulative))

@@ -29,6 +29,8 @@ use profpipe_transport::http::header::CONTENT_TYPE;
 use profpipe_transport::{Bytes, ServerResponse, StatusCode};
 
 pub(crate) use self::body::Inflater;
+#[cfg(any(feature = "datadog", feature = "pyroscope"))]
+pub(crate) use self::config::config_with_one_endpoint;
 pub(crate) use self::config::{DEFAULT_MAX_REQUEST_BODY_SIZE, Limits, Settings};
 pub(crate) use self::multipart::Part;
 pub(crate) use self::rejection::{Cause, Rejection};

@@ -61,6 +61,11 @@ impl<T: Block> JsonSchema for TextOrMap<T> {
     }
 }
 
+/// For `deserialize_with`: reads a key with no value as all defaults, not as left out.
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
 struct MapVisitor<T>(PhantomData<T>);
 
 impl<'de, T: Block> Visitor<'de> for MapVisitor<T> {

@@ -2,29 +2,29 @@
 
 mod blocks;
 
-use std::collections::BTreeMap;
-
 use profpipe_config::{ByteSize, Problem};
+pub(crate) use profpipe_discovery::Labels;
 use profpipe_profile::{Attributes, Kind, Temporality};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use blocks::{Block, Hinted, TextOrMap};
+pub(crate) use blocks::{Block, Hinted, TextOrMap, present};
 
 pub(crate) const DEFAULT_MAX_PROFILE_SIZE: ByteSize = ByteSize::mib(64);
 const SERVICE_NAME: &str = "service.name";
+/// Datadog's word for it, which stays a label too, since elsewhere it may mean something else.
+const SERVICE: &str = "service";
+pub(crate) const INSTANCE: &str = "service.instance.id";
 /// Pyroscope's and Prometheus's spellings of attributes.
-pub(crate) const ALIASES: [(&str, &str); 2] = [("service_name", SERVICE_NAME), ("instance", "service.instance.id")];
+pub(crate) const ALIASES: [(&str, &str); 2] = [("service_name", SERVICE_NAME), ("instance", INSTANCE)];
 pub(crate) const UNKNOWN_SERVICE: &str = "unknown_service";
-
-pub(crate) type Labels = BTreeMap<String, String>;
 
 /// How a source's values relate to time. Gauges by nature, such as `inuse_space`, stay gauges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "Temporality")]
 pub(crate) enum TemporalitySetting {
-    /// Told from the sample types, and from whether the profile covers a window.
+    /// The receiver decides, as its key says.
     #[default]
     Auto,
     /// Everything since the process started.
@@ -74,11 +74,16 @@ pub(crate) fn resource<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>,
     let spelled = |name| ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, proper)| *proper);
     let mut resource: Attributes = labels.map(|(name, value)| (spelled(name), value)).collect();
     if resource.get(SERVICE_NAME).is_none() {
-        // `service` is Datadog's word. It stays a label too, since elsewhere it may mean something else.
-        let name = resource.text("service").unwrap_or(default_service).to_owned();
+        let name = resource.text(SERVICE).unwrap_or(default_service).to_owned();
         resource.insert(SERVICE_NAME, name);
     }
     resource
+}
+
+/// Whether these labels leave [`resource`] no need for a default service.
+pub(crate) fn names_service(labels: &Labels) -> bool {
+    let [(alias, name), _] = ALIASES;
+    [name, alias, SERVICE].into_iter().any(|name| labels.get(name).is_some_and(|value| !value.is_empty()))
 }
 
 /// The kind that the value of `key` names.
@@ -95,10 +100,10 @@ pub(crate) fn kind(key: &str, name: &str) -> Result<Kind, Problem> {
     Err(Problem::at(key, format_args!("this kind is called `{meant}` here")))
 }
 
-/// The value of `max_profile_size` in bytes.
-pub(crate) fn size_limit(size: ByteSize) -> Result<usize, Problem> {
+/// The value of `key`, a limit on a size, in bytes.
+pub(crate) fn size_limit(key: &str, size: ByteSize) -> Result<usize, Problem> {
     if size.get() < 1024 {
-        return Err(Problem::at("max_profile_size", "the limit must be at least 1KiB").help("give a unit: `64MiB`"));
+        return Err(Problem::at(key, "the limit must be at least 1KiB").help("give a unit: `64MiB`"));
     }
     Ok(size.as_usize())
 }
