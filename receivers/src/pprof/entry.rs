@@ -1,5 +1,7 @@
 //! One checked entry of `profiles`: where to ask, for how long, and what the reply means.
 
+use std::fmt;
+
 use profpipe_config::{Duration, Problem, nearest};
 use profpipe_profile::{Kind, Temporality};
 use profpipe_transport::Endpoint;
@@ -39,7 +41,7 @@ pub(super) enum Meaning {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Entry {
     pub(super) kind: Kind,
     /// How long the target records; `None` for what is answered at once.
@@ -49,6 +51,18 @@ pub(super) struct Entry {
     /// From the root with a leading `/`, otherwise from the target's prefix.
     path: String,
     params: Vec<(String, String)>,
+}
+
+/// Without the parameters and the path, in whose query a target's labels may have put a token too.
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry")
+            .field("kind", &self.kind)
+            .field("seconds", &self.seconds)
+            .field("meaning", &self.meaning)
+            .field("declared", &self.declared)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Entry {

@@ -12,7 +12,7 @@ use super::entry::{Entry, served_at};
 use super::plan::Plan;
 use super::skipped::{self, Outcome, Reason, Skipped};
 use super::target::{self, Target};
-use crate::settings::ALIASES;
+use crate::settings::{ALIASES, INSTANCE};
 
 const ADDRESS: &str = "__address__";
 pub(super) const SCHEME: &str = "__scheme__";
@@ -52,17 +52,27 @@ impl Plan {
         labels.entry(SCHEME.to_owned()).or_insert_with(|| "http".to_owned());
         // Taken first, since a rule may drop it.
         let uid = labels.get(POD_UID).cloned();
-        let before = ALIASES.map(|(alias, name)| (labels.get(alias).cloned(), labels.get(name).cloned()));
+        let before = ALIASES.map(|(alias, name)| [alias, name].map(|spelling| labels.get(spelling).cloned()));
+        let has_unseen_query = labels.get(ADDRESS).is_some_and(|address| address.contains('?'))
+            || matches!(author, Author::Configuration(listed) if listed.query().is_some());
         self.apply_rules(&mut labels)?;
         labels.retain(|name, value| !name.is_empty() && !value.is_empty());
         // Of two spellings, the one that a rule has set wins; otherwise Prometheus's.
-        for ((alias, name), (old_alias, old_name)) in ALIASES.into_iter().zip(before) {
+        for ((alias, name), [old_alias, old_name]) in ALIASES.into_iter().zip(&before) {
             let Some(value) = labels.remove(alias) else { continue };
             if Some(&value) != old_alias.as_ref() || labels.get(name).is_none_or(|new| Some(new) == old_name.as_ref()) {
                 labels.insert(name.to_owned(), value);
             }
         }
         let base = endpoint(&labels, author).map_err(|detail| Reason::BadAddress(detail.into()))?;
+        // An instance that a rule made cannot tell apart targets that differ only in a query that the rule did not see.
+        let [_, given_instances] = &before;
+        if has_unseen_query
+            && let Some(instance) = labels.get_mut(INSTANCE)
+            && !given_instances.iter().flatten().any(|given| given == instance)
+        {
+            instance.push_str(&target::query_mark(&base));
+        }
         let entries = self.profiles(&labels, own).map_err(|detail| Reason::BadProfile(detail.into()))?;
         let clue = SERVICE_CLUES.iter().find_map(|name| labels.get(*name)).map(|clue| clue.trim_start_matches('/'));
         let service = clue.filter(|_| !matches!(author, Author::Configuration(_)));
@@ -76,25 +86,15 @@ impl Plan {
     /// The rules see no password or query, since they commonly copy the address into `instance`. As for a listed
     /// target, the password does not follow them to another address.
     fn apply_rules(&self, labels: &mut Labels) -> Result<(), Reason> {
-        let address = labels.get_mut(ADDRESS).filter(|address| address.contains(['@', '?']));
-        let whole = address.map(|address| {
+        let concealed = labels.get_mut(ADDRESS).filter(|address| address.contains(['@', '?'])).map(|address| {
             let public = skipped::without_secrets(address);
-            std::mem::replace(address, public)
+            (std::mem::replace(address, public.clone()), public)
         });
         if let Verdict::Drop { rule } = self.rules.apply(labels) {
             return Err(Reason::Dropped(rule));
         }
-        if let Some((whole, (_, query))) = whole.as_ref().and_then(|whole| Some((whole, whole.split_once('?')?))) {
-            // Targets that differ in their query alone would otherwise be one series.
-            let public = skipped::without_secrets(whole);
-            for name in ["instance", "service.instance.id"] {
-                if let Some(instance) = labels.get_mut(name).filter(|instance| **instance == public) {
-                    instance.push_str(&target::query_mark(query));
-                }
-            }
-        }
-        if let Some((whole, address)) = whole.zip(labels.get_mut(ADDRESS)) {
-            if *address == skipped::without_secrets(&whole) {
+        if let Some(((whole, public), address)) = concealed.zip(labels.get_mut(ADDRESS)) {
+            if *address == public {
                 *address = whole;
             } else if let Some((_, query)) = whole.split_once('?') {
                 address.push(if address.contains('?') { '&' } else { '?' });

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::config::Config;
 use super::entry::{Entry, PPROF_PATH};
 use super::schedule::Pace;
-use crate::settings::{self, Labels, UNKNOWN_SERVICE};
+use crate::settings::{self, INSTANCE, Labels, UNKNOWN_SERVICE};
 use crate::tie::{Lead, named_pid};
 
 #[derive(Clone, Debug)]
@@ -52,9 +52,9 @@ impl Surroundings {
     }
 }
 
-/// Tells apart the instances of one address. The query is hashed, since it may hold a key.
-pub(super) fn query_mark(query: &str) -> String {
-    format!(";query={:08x}", xxh3_64(query.as_bytes()) as u32)
+/// Tells apart the instances of one address; empty without a query. That is hashed, since it may hold a key.
+pub(super) fn query_mark(base: &Endpoint) -> String {
+    base.query().map(|query| format!(";query={:08x}", xxh3_64(query.as_bytes()) as u32)).unwrap_or_default()
 }
 
 impl Target {
@@ -79,10 +79,10 @@ impl Target {
             None => (format!("{}:{port}{prefix}", base.authority()), format!("{local_host}:{port}{prefix}")),
         };
         let (host, instance) = if is_local { (UNKNOWN_SERVICE, local_address) } else { (base.host(), address.clone()) };
-        let routing = format!("{routing}{}", base.query().map(query_mark).unwrap_or_default());
+        let routing = format!("{routing}{}", query_mark(&base));
         let (address, instance) = (address + &routing, instance + &routing);
         let labels = labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let labels = [("service.instance.id", &*instance)].into_iter().chain(labels);
+        let labels = [(INSTANCE, &*instance)].into_iter().chain(labels);
         let resource = settings::resource(labels.filter(|(name, _)| !name.starts_with("__")), service.unwrap_or(host));
 
         let hash = xxh3_64_with_seed(address.as_bytes(), xxh3_64(machine.as_bytes()));

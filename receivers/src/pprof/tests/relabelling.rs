@@ -142,3 +142,42 @@ fn an_instance_copied_from_the_address_still_tells_queries_apart() {
     assert_eq!(plain, "a:1");
     assert!(first != second && first.starts_with("a:1;query=") && !first.contains("first"), "{first}, {second}");
 }
+
+fn instance(outcome: &Outcome) -> String {
+    outcome.as_ref().unwrap().resource().text("service.instance.id").unwrap().to_owned()
+}
+
+#[test]
+fn any_instance_that_a_rule_makes_tells_queries_apart() {
+    let addresses = ["a:1?app=first", "a:1?app=second"];
+    let marks = addresses.map(|address| instance(&discovered("", &format!("__address__={address}"))).split_off(3));
+    assert_ne!(marks[0], marks[1]);
+    for (rule, made) in [
+        ("target_label: instance", "a:1"),
+        ("target_label: instance, regex: '(.*):1'", "a"),
+        ("target_label: service.instance.id, replacement: 'eu/$1'", "eu/a:1"),
+    ] {
+        let rules = format!("relabel_configs: [{{source_labels: [__address__], {rule}}}]");
+        let listed = plan(&format!("{rules}\ntargets: {addresses:?}")).listed;
+        for ((address, mark), listed) in addresses.iter().zip(&marks).zip(&listed) {
+            let found = discovered(&rules, &format!("__address__={address} instance=old"));
+            assert_eq!([instance(&found), instance(listed)], [0, 1].map(|_| format!("{made}{mark}")), "{rule}");
+        }
+    }
+}
+
+#[test]
+fn an_instance_that_is_given_or_made_from_a_parameter_stays_as_it_is() {
+    let rules = "relabel_configs: [{source_labels: [__param_app], regex: '(.+)', target_label: instance}]";
+    for text in ["a:1 __param_app=web-1", "a:1?key=k instance=web-1", "a:1?key=k service.instance.id=web-1"] {
+        assert_eq!(instance(&discovered(rules, &format!("__address__={text}"))), "web-1", "{text}");
+    }
+}
+
+#[test]
+fn a_target_shows_no_token_of_its_requests() {
+    let settings = "profiles: [{name: heap, params: {a: hunter2}}]";
+    let target = discovered(settings, "__address__=a:1?b=hunter2 __profile_path__=/heap?c=hunter2").unwrap();
+    assert_eq!(target.entries[0].url(&target.base, None).query(), Some("b=hunter2&c=hunter2&a=hunter2"));
+    assert!(!format!("{target:?}").contains("hunter2"), "{target:?}");
+}
