@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read};
 use std::sync::LazyLock;
 
 use profpipe_profile::Attributes;
+use profpipe_symbols::maps::DELETED;
 
 use crate::perf_event::selector::{Facts, cgroup_paths, file_name};
 use crate::settings::{self, Labels};
@@ -54,15 +55,15 @@ impl Candidate {
         let executable = self.executable().unwrap_or_default();
         let name = file_name(executable);
         let found = [
-            ("service.name", name),
-            ("service.instance.id", &instance),
+            (settings::INSTANCE, instance.as_str()),
             ("host.name", &host),
             ("process.executable.name", name),
             ("process.executable.path", if executable.starts_with('/') { executable } else { "" }),
             ("container.id", container_id(self.cgroups()).unwrap_or_default()),
         ];
         let labels = labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let mut resource = settings::resource(found.into_iter().chain(labels), settings::UNKNOWN_SERVICE);
+        let service = if name.is_empty() { settings::UNKNOWN_SERVICE } else { name };
+        let mut resource = settings::resource(found.into_iter().chain(labels), service);
         resource.insert("process.pid", i64::from(self.pid));
         resource
     }
@@ -113,13 +114,15 @@ fn read(pid: u32, name: &str) -> String {
 }
 
 fn undeleted(path: &str) -> &str {
-    path.strip_suffix(" (deleted)").unwrap_or(path)
+    path.strip_suffix(DELETED).unwrap_or(path)
 }
 
 /// The innermost container's id: 64 hex digits, or on Fargate 32 and a number.
 fn container_id(cgroups: &str) -> Option<&str> {
     let is_hex = |text: &str, length| text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    cgroup_paths(cgroups).flat_map(|path| path.rsplit('/')).find_map(|part| match part.split_once('-') {
+    // CRI-O's and Podman's monitor carries the container's id, but is no part of the container's work.
+    let paths = cgroup_paths(cgroups).filter(|path| !path.contains("-conmon-"));
+    paths.flat_map(|path| path.rsplit('/')).find_map(|part| match part.split_once('-') {
         Some((task, number)) if is_hex(task, 32) && number.parse::<u64>().is_ok() => Some(part),
         _ => part.split(['-', '.', ':']).find(|word| is_hex(word, 64)),
     })
@@ -145,6 +148,27 @@ mod tests {
         let fargate = format!("{}-1234567890", &id[..32]);
         assert_eq!(container_id(&format!("3:cpu:/ecs/{}/{fargate}", &id[..32])), Some(&*fargate));
         assert_eq!(container_id("0::/user.slice/user-1000.slice/session-3.scope\n"), None);
+    }
+
+    #[test]
+    fn a_containers_monitor_is_not_in_the_container() {
+        let id = "0123456789abcdef".repeat(4);
+        for scope in ["kubepods.slice/kubepods-pod1.slice/crio", "machine.slice/libpod"] {
+            assert_eq!(container_id(&format!("0::/{scope}-conmon-{id}.scope\n")), None);
+        }
+    }
+
+    #[test]
+    fn the_executable_names_the_service_only_if_no_label_does() {
+        let own = Candidate::new(std::process::id());
+        let program = file_name(own.executable().unwrap());
+        for label in ["service.name", "service_name", "service"] {
+            for (value, expected) in [("shop", "shop"), ("", program)] {
+                let labels = Labels::from([(label.to_owned(), value.to_owned())]);
+                assert_eq!(own.resource(&labels).text("service.name"), Some(expected), "{labels:?}");
+                assert_eq!(settings::names_service(&labels), expected == "shop", "{labels:?}");
+            }
+        }
     }
 
     #[test]

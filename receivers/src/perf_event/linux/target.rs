@@ -22,6 +22,7 @@ use super::report::Report;
 use super::stack::{Code, Stack};
 use super::window::Window;
 use crate::perf_event::config::Settings;
+use crate::settings::names_service;
 
 /// After a gap in the records, the address space has a new snapshot within this time.
 const SNAPSHOT_NANOS: u64 = 1_000_000_000;
@@ -121,7 +122,7 @@ impl Target {
         if let Some(&first) = self.selectors.first() {
             let labels = &common.settings.selectors[first].labels;
             self.resource = Arc::new(self.facts.resource(labels));
-            self.is_named = labels.contains_key("service.name") || labels.contains_key("service_name");
+            self.is_named = names_service(labels);
         }
     }
 
