@@ -154,7 +154,7 @@ impl Intake {
         let record = if is_ours { 0 } else { foldhash::fast::FixedState::default().hash_one(sender) % LOGGED_SENDERS };
         let sender = sender.map_or_else(|| "the unix socket".to_owned(), |address| address.to_string());
         let line = format_args!("refused a request from {sender}: {message}");
-        self.rules.context.faults().report(&format!("senders {record}"), reason, line);
+        self.rules.context.faults().report(&format!("sender group {record}"), reason, line);
     }
 }
 

@@ -10,7 +10,7 @@ use super::ingest::BAD_QUERY;
 use crate::push::{self, Cause, Rejection};
 
 pub(super) fn reply(rejection: &Rejection, is_ingest: bool) -> ServerResponse {
-    let is_in_body = !matches!(rejection.reason, BAD_QUERY | "bad_tenant");
+    let is_in_body = !matches!(rejection.reason, BAD_QUERY | "bad_tenant" | "web_page");
     let (status, code) = match rejection.cause {
         // As the server does. The clients of `/ingest` go by the status.
         Cause::BadData if is_ingest && is_in_body => (StatusCode::UNPROCESSABLE_ENTITY, "unknown"),

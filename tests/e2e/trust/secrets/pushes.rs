@@ -123,7 +123,7 @@ fn a_web_page_cannot_push() {
     for header in
         ["Origin: https://example.com", "Origin: null", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-origin"]
     {
-        assert_eq!(doors.push("", &[header], true), [422, 400, 400], "{header}");
+        assert_eq!(doors.push("", &[header], true), [400; 3], "{header}");
     }
     assert_eq!(doors.push("", &["Sec-Fetch-Mode: cors"], true), [200; 3], "Node's fetch sends this");
     let accepted = |receiver| {
