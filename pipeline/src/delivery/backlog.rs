@@ -1,9 +1,9 @@
 //! Decides what one exporter sends next, and what becomes of a request that failed. No I/O, no clock.
 //!
 //! A failed request waits out its own backoff and then goes first, or a queue that is never empty would starve it.
-//! While second tries fail too, untried ones go first, so that bad requests hold nothing up. When two different ones
-//! fail in a row and none has passed lately, the backend is taken to be down. The whole exporter then pauses, and
-//! probes with one request at a time.
+//! When it fails again, untried ones go first for as long as that try took, so bad requests get only a part of the time.
+//! When two different ones fail in a row and none has passed lately, the backend is taken to be down. The whole
+//! exporter then pauses, and probes with one request at a time.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::cargo::Cargo;
+use super::retries::Retries;
 use super::settings::Policy;
 use crate::{Failure, SendError};
 
@@ -20,6 +21,10 @@ const MAX_SPLITS: u32 = 10;
 const TIMES_PASSED_OVER: u32 = 2;
 /// How long after a success failures are not taken for an outage. Two of the usual scrape intervals.
 const RECENTLY: Duration = Duration::from_secs(30);
+/// The longest that one failed retry puts the untried entries first.
+const MAX_PRECEDENCE: Duration = Duration::from_secs(30);
+/// How often failures of young entries have the whole backlog searched for old ones.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A queued request.
 pub(crate) struct Entry {
@@ -28,7 +33,6 @@ pub(crate) struct Entry {
     number: u64,
     /// When it was queued, or taken over from an earlier process.
     since: Instant,
-    not_before: Instant,
     failures: u32,
     splits: u32,
     /// The count of the exporter's successes when this was last throttled.
@@ -36,9 +40,19 @@ pub(crate) struct Entry {
     passed_over: u32,
 }
 
+/// Orders entries from the oldest, and no two have the same.
+pub(super) type Age = (u64, u64);
+
+impl Entry {
+    pub(super) fn age(&self) -> Age {
+        (self.cargo.batch, self.number)
+    }
+}
+
 /// An entry that is out of the backlog's hands, and still counts against its bounds.
 pub(crate) struct Attempt {
     pub(crate) entry: Entry,
+    began: Instant,
     generation: u64,
     wave: u64,
 }
@@ -60,7 +74,9 @@ pub(crate) struct Backlog {
     /// Whether nobody can mend a wrong token any more, so that waiting for it is pointless.
     pub(crate) is_last_chance: bool,
     untried: VecDeque<Entry>,
-    retrying: Vec<Entry>,
+    retrying: Retries,
+    /// When entries were last searched for those that have grown too old.
+    expired_at: Option<Instant>,
     admitted: u64,
     /// When a wrong token or address last showed. No entry counts as older, or the first stumble of a
     /// mended backend would drop the backlog that was kept for it.
@@ -95,8 +111,7 @@ struct Health {
     successes: u64,
     last_success_size: u64,
     last_success_at: Option<Instant>,
-    /// When a request last failed that had failed before.
-    last_relapse_at: Option<Instant>,
+    untried_first_until: Option<Instant>,
 }
 
 impl Health {
@@ -111,7 +126,8 @@ impl Backlog {
             policy,
             is_last_chance: false,
             untried: VecDeque::new(),
-            retrying: Vec::new(),
+            retrying: Retries::default(),
+            expired_at: None,
             admitted: 0,
             misconfigured_at: None,
             len: 0,
@@ -188,16 +204,15 @@ impl Backlog {
         self.policy = policy;
         self.generation += 1;
         self.attempts = 0;
-        self.health.told_to_wait_until = None;
+        (self.health.told_to_wait_until, self.health.untried_first_until) = (None, None);
         self.forget_failures();
     }
 
     /// Makes everything due now, except for a wait that the backend asked for.
     pub(crate) fn forget_failures(&mut self) {
         self.health.resume();
-        self.retrying.sort_by_key(|entry| entry.cargo.batch);
-        for entry in self.retrying.drain(..).rev() {
-            self.untried.push_front(Entry { failures: 0, not_before: entry.since, ..entry });
+        for entry in self.retrying.remove_if(|_| true).into_iter().rev() {
+            self.untried.push_front(Entry { failures: 0, ..entry });
         }
     }
 
@@ -223,19 +238,19 @@ impl Backlog {
     }
 
     fn take_oldest(&mut self, may_go: impl Fn(&Cargo) -> bool) -> Option<Entry> {
-        let age = |(index, entry): (usize, &Entry)| may_go(&entry.cargo).then_some((entry.cargo.batch, index));
-        let untried = self.untried.iter().enumerate().find_map(age);
-        match self.retrying.iter().enumerate().filter_map(age).min() {
-            Some((batch, index)) if untried.is_none_or(|(other, _)| batch <= other) => {
-                Some(self.retrying.remove(index))
+        let untried = self.untried.iter().position(|entry| may_go(&entry.cargo));
+        let failed = self.retrying.oldest_first().find(|entry| may_go(&entry.cargo)).map(Entry::age);
+        match failed {
+            Some(age @ (batch, _)) if untried.is_none_or(|index| batch <= self.untried[index].cargo.batch) => {
+                self.retrying.remove(age)
             }
-            _ => self.untried.remove(untried?.1),
+            _ => self.untried.remove(untried?),
         }
     }
 
     /// Removes the waiting entries for which `should_go` is true.
     pub(crate) fn remove_waiting(&mut self, should_go: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-        let mut removed: Vec<_> = self.retrying.extract_if(.., |entry| should_go(entry)).collect();
+        let mut removed = self.retrying.remove_if(&should_go);
         if self.untried.iter().any(&should_go) {
             let (going, staying): (VecDeque<_>, _) = std::mem::take(&mut self.untried).into_iter().partition(should_go);
             self.untried = staying;
@@ -256,21 +271,23 @@ impl Backlog {
         if let Some(until) = self.health.paused_until.max(self.health.told_to_wait_until).filter(|until| *until > now) {
             return Err(Some(until));
         }
-        let is_hopeful = !is_probing && self.health.last_relapse_at.is_none_or(|then| now - then >= RECENTLY);
-        let entry = is_hopeful.then(|| self.take_due(now, true)).flatten();
-        let entry = entry.or_else(|| self.untried.pop_front()).or_else(|| self.take_due(now, is_probing));
-        let entry = entry.ok_or_else(|| self.retrying.iter().map(|entry| entry.not_before).min())?;
+        let is_untried_first = is_probing || self.health.untried_first_until > Some(now);
+        let entry = is_untried_first.then(|| self.untried.pop_front()).flatten();
+        let entry = entry.or_else(|| self.take_due(now, is_probing)).or_else(|| self.untried.pop_front());
+        let entry = entry.ok_or_else(|| self.retrying.next_due())?;
         self.attempts += 1;
         self.loaded_bytes += entry.cargo.size - entry.cargo.resident_size();
-        Ok(Attempt { entry, generation: self.generation, wave: self.health.wave })
+        Ok(Attempt { entry, began: now, generation: self.generation, wave: self.health.wave })
     }
 
-    /// The oldest failed entry whose backoff is over, perhaps among those that have failed least.
-    fn take_due(&mut self, now: Instant, is_choosy: bool) -> Option<Entry> {
-        let due = self.retrying.iter().enumerate().filter(|(_, entry)| entry.not_before <= now);
-        let (index, _) =
-            due.min_by_key(|(_, entry)| (if is_choosy { entry.failures } else { 0 }, entry.cargo.batch))?;
-        Some(self.retrying.remove(index))
+    /// The failed entry that has been due for longest. A probe is the one that has failed least, which takes a search,
+    /// but there is only one for each pause.
+    fn take_due(&mut self, now: Instant, is_probing: bool) -> Option<Entry> {
+        let entry = match is_probing {
+            true => self.retrying.due(now).min_by_key(|entry| (entry.failures, entry.age())),
+            false => self.retrying.due(now).next(),
+        };
+        self.retrying.remove(entry?.age())
     }
 
     /// The backend has taken the request.
@@ -321,16 +338,22 @@ impl Backlog {
 
     /// Puts an entry back, to be tried after its backoff, and returns those that have grown too old.
     pub(crate) fn retry(&mut self, attempt: Attempt, now: Instant) -> Vec<Entry> {
-        let entry = self.end(attempt);
-        if entry.failures > 0 {
-            self.health.last_relapse_at = Some(now);
+        if attempt.entry.failures > 0 {
+            // A pause is a part of what the try has cost the others.
+            let free_at = self.health.paused_until.max(self.health.told_to_wait_until).map_or(now, |end| end.max(now));
+            let until = free_at + (free_at - attempt.began).min(MAX_PRECEDENCE);
+            self.health.untried_first_until = self.health.untried_first_until.max(Some(until));
         }
-        let not_before = now + self.policy.retry.wait(entry.failures);
-        self.retrying.push(Entry { not_before, failures: entry.failures.saturating_add(1), ..entry });
+        let entry = self.end(attempt);
+        let (due, waited) = (now + self.policy.retry.wait(entry.failures), now - entry.since);
+        self.retrying.insert(Entry { failures: entry.failures.saturating_add(1), ..entry }, due);
+
         let limit = self.policy.retry.max_elapsed_time.get();
-        if limit.is_zero() || self.misconfigured_at.is_some_and(|then| now - then < limit) {
+        let is_unlimited = limit.is_zero() || self.misconfigured_at.is_some_and(|then| now - then < limit);
+        if is_unlimited || (waited < limit && self.expired_at.is_some_and(|then| now - then < EXPIRY_INTERVAL)) {
             return Vec::new();
         }
+        self.expired_at = Some(now);
         self.remove_waiting(|entry| now - entry.since >= limit)
     }
 
@@ -399,7 +422,7 @@ impl Backlog {
         self.bytes += cargo.size;
         self.resident_bytes += cargo.resident_size();
         let number = self.admitted;
-        Entry { cargo, number, since, not_before: since, failures: 0, splits: 0, throttled_at: None, passed_over: 0 }
+        Entry { cargo, number, since, failures: 0, splits: 0, throttled_at: None, passed_over: 0 }
     }
 
     fn release(&mut self, entry: Entry) -> Entry {

@@ -8,6 +8,7 @@ mod backlog;
 pub(crate) mod cargo;
 pub(crate) mod ledger;
 pub(crate) mod queue;
+mod retries;
 pub(crate) mod settings;
 pub(crate) mod status;
 mod worker;

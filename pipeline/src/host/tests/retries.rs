@@ -116,6 +116,37 @@ async fn a_queue_that_is_never_empty_does_not_starve_a_failed_request() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn requests_that_always_fail_do_not_starve_one_that_failed_once() {
+    let bench = Bench::start(&out(&format!("{NO_JITTER}, sending_queue: {{num_consumers: 1}}"))).await;
+    let mut stumble = Some(fail(Retryable));
+    bench.script("out", move |samples| match samples[0] {
+        ..0 => (Duration::from_millis(10), fail(Retryable)),
+        20 => (Duration::from_secs(1), stumble.take().unwrap_or(OK)),
+        _ => (Duration::from_secs(1), OK),
+    });
+    bench.send_each((1..=200).flat_map(|sample| [sample, -sample])).await;
+    pass(30).await;
+    let received = bench.received("out");
+    assert!(received.len() > 20 && received[..20] == Vec::from_iter(1..=20), "{received:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_hang_or_are_throttled_leave_half_of_the_time_to_the_others() {
+    for (seconds, failure) in [(10, Retryable), (0, Throttled)] {
+        let bench = Bench::start(&out(&format!("{NO_JITTER}, sending_queue: {{num_consumers: 1}}"))).await;
+        bench.script("out", move |samples| match samples[0] {
+            ..0 => (Duration::from_secs(seconds), fail(failure)),
+            _ => (Duration::from_secs(1), OK),
+        });
+        bench.send_each([1, -1, 2, -2, 3, -3, 4, -4, 5, -5].into_iter().chain(6..=900)).await;
+        pass(600).await;
+        let sent = bench.received("out").len();
+        // The untried ones' half includes the first tries of the five.
+        assert!(sent as u64 >= 300 - 5 * seconds.max(1), "{sent} passed beside {failure:?} ones");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn three_services_whose_requests_always_fail_do_not_starve_a_fourth() {
     let bench = Bench::start(&out(NO_JITTER)).await;
     bench.reply("out", |samples| if samples[0] < 0 { fail(Retryable) } else { OK });
