@@ -157,6 +157,35 @@ fn tokens_and_referenced_values_rotate_also_while_the_main_file_is_broken() {
 }
 
 #[test]
+fn a_file_with_wrong_content_keeps_its_last_good_one_while_the_others_rotate() {
+    let scene = Scene::new();
+    let config = version(&scene.watched_config(), "${file:values/version}");
+    scene.home.write("values/version", "0");
+    scene.home.write("secrets/token", "secret-0");
+    scene.backend().set(Behaviour::RequireBearer("secret-0".to_owned()));
+    let profpipe = scene.run(&with_in_exporters(config, "auth.bearer_token_file", "secrets/token"));
+
+    scene.home.write("secrets/token", "secret-1\nsecret-2");
+    profpipe.wait_for_line("configuration rejected");
+    for name in ["1", "2"] {
+        scene.home.write("values/version", name);
+        wait_for_version(&scene, &profpipe, name);
+    }
+    scene.assert_exact(&profpipe);
+    assert_eq!(profpipe.metric(SUCCESSFUL, &[]), 0.0);
+
+    scene.backend().set(Behaviour::RequireBearer("secret-3".to_owned()));
+    scene.home.write("secrets/token", "secret-3");
+    scene.assert_exact(&profpipe);
+
+    scene.home.write(CONFIG, "receivers: [");
+    scene.home.write("secrets/token", "secret-4\nsecret-5");
+    profpipe.wait_for_line("keeps what it last read in");
+    scene.assert_exact(&profpipe);
+    assert_eq!(profpipe.log_lines("secret-"), [""; 0]);
+}
+
+#[test]
 fn a_new_certificate_is_taken_up_also_while_the_main_file_is_broken() {
     let (mut scene, authority) = (Scene::new(), Authority::new());
     scene.backends = vec![Backend::start_at(Protocol::OtlpHttp, authority.place())];

@@ -242,13 +242,27 @@ impl Reloader {
     }
 
     fn check(&self, texts: Result<ConfigTexts, Error>, occasion: Occasion) -> Change {
-        let env = match &self.last_good {
-            // One token that has gone missing must not keep the others from rotating.
-            Some(good) if occasion == Occasion::Fallback => good.env.remembering(),
-            _ => Environment::system(),
+        let check = |env: Environment| {
+            let blueprint = texts.as_ref().map_err(Error::clone).and_then(|texts| texts.check(&self.registry, &env));
+            Change { reading: Reading { texts: texts.clone(), env }, blueprint, occasion }
         };
-        let blueprint = texts.as_ref().map_err(Error::clone).and_then(|texts| texts.check(&self.registry, &env));
-        Change { reading: Reading { texts, env }, blueprint, occasion }
+        let Some(good) = self.last_good.as_ref().filter(|_| occasion == Occasion::Fallback) else {
+            return check(Environment::system());
+        };
+        // One token that has gone missing, or has become wrong, must not keep the others from rotating.
+        let change = check(good.env.remembering());
+        let Err(error) = &change.blueprint else { return change };
+        let without = |path: PathBuf| {
+            let change = Some(check(good.env.holding(path.clone()))).filter(|change| change.blueprint.is_ok())?;
+            // If the sources were rejected for this file, the log has said so.
+            if self.rejection() != Some(&Rejection::Invalid(error.clone())) {
+                let path = path.display().to_string();
+                let line = format_args!("the last good configuration keeps what it last read in {path}: {error}");
+                self.faults.report(&path, "held", line);
+            }
+            Some(change)
+        };
+        change.reading.env.renewed().into_iter().find_map(without).unwrap_or(change)
     }
 
     fn rejection(&self) -> Option<&Rejection> {
