@@ -60,6 +60,7 @@ impl Plan {
         let (old, new) = (&old.service, &new.service);
         for (name, differs, action) in [
             ("service.admin", old.admin != new.admin, Action::Change),
+            ("service.memory_limit", old.memory_limit != new.memory_limit, Action::Change),
             ("service.reload", old.reload != new.reload, Action::Change),
             ("service.shutdown_timeout", old.shutdown_timeout != new.shutdown_timeout, Action::Change),
             ("service.storage", old.storage != new.storage, Action::Defer),

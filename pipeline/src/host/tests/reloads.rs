@@ -119,3 +119,9 @@ async fn two_cannot_listen_on_one_address() {
     assert_eq!(error, format!("the admin server and the receiver in both listen on {address}"));
     bench.reload(&format!("{}  admin: {{endpoint: '{address}'}}", out(""))).await.unwrap();
 }
+
+#[test]
+fn a_new_memory_limit_is_in_the_plan() {
+    let [old, new] = ["", "  memory_limit: 1GiB\n"].map(|more| blueprint(&(out("") + more)).unwrap());
+    assert_eq!(crate::Plan::between(&old, &new).to_string(), "change setting service.memory_limit");
+}
