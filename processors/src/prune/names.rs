@@ -27,13 +27,12 @@ pub(super) struct Names(Option<Regex>);
 impl Names {
     /// The error is one line, which says what is wrong.
     pub(super) fn new(patterns: &[impl AsRef<str>]) -> Result<Self, String> {
-        let mut groups = Vec::new();
-        for pattern in patterns {
-            // Alone first, since `a)|(b` would be valid between parentheses, and escape the anchors.
-            regex(pattern.as_ref())?;
-            groups.push(format!("(?:{})", pattern.as_ref()));
-        }
-        (!groups.is_empty()).then(|| regex(&format!("^(?:{})$", groups.join("|")))).transpose().map(Self)
+        // Together first, so that the limits on one expression bound the work on the list.
+        let groups: Vec<_> = patterns.iter().map(|pattern| format!("(?:{})", pattern.as_ref())).collect();
+        let whole = (!groups.is_empty()).then(|| regex(&format!("^(?:{})$", groups.join("|")))).transpose()?;
+        // Also alone, since `a)|(b` is valid between parentheses, and would escape the anchors.
+        patterns.iter().try_for_each(|pattern| regex(pattern.as_ref()).map(drop))?;
+        Ok(Self(whole))
     }
 
     pub(super) fn is_empty(&self) -> bool {

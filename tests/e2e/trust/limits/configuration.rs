@@ -85,6 +85,15 @@ fn every_regular_expression_has_the_same_bounds() {
 }
 
 #[test]
+fn a_list_in_prune_is_refused_before_each_of_its_expressions_is_compiled() {
+    let length = stated("Regular expression");
+    // Each is within the limits, and compiling them all would take many minutes.
+    let prune = json!({"drop_frames": vec![r"\w{40}"; length]});
+    let words = format!("longer than the limit of {}KiB", length >> 10);
+    assert_refusal(validate(around(("otlp", json!({})), ("prune", prune))), 2, &words);
+}
+
+#[test]
 fn a_list_of_targets_is_bounded_with_its_labels_counted_for_each() {
     let (home, size) = (Home::new(), stated("Discovery list"));
     let (targets, labels, text) =
