@@ -59,11 +59,13 @@ impl Registry {
     }
 
     /// All types, by section and name.
+    #[doc(hidden)]
     pub fn components(&self) -> impl Iterator<Item = ComponentInfo> {
         self.receivers.infos().chain(self.processors.infos()).chain(self.exporters.infos())
     }
 
     /// The JSON Schema of a configuration for these components.
+    #[doc(hidden)]
     pub fn schema(&self) -> serde_json::Value {
         crate::schema::of(self)
     }

@@ -98,28 +98,29 @@ impl Declaration {
     /// A receiver whose pipelines should have a `processor` of this type. One that lacks it draws a
     /// warning, which ends with what happens `otherwise`.
     #[must_use]
+    #[doc(hidden)]
     pub fn wants(mut self, processor: &'static str, otherwise: &'static str) -> Self {
         self.wants.push((processor, otherwise));
         self
     }
 
     /// Whether a receiver's settings say that it yields cumulative columns, which a backend must not add up.
-    #[doc(hidden)]
     #[must_use]
+    #[doc(hidden)]
     pub fn cumulative(self, is_cumulative: bool) -> Self {
         Self { is_cumulative, ..self }
     }
 
     /// Whether a processor lets only a part of the values pass, so that another pipeline may take the rest.
-    #[doc(hidden)]
     #[must_use]
+    #[doc(hidden)]
     pub fn filters(self, is_filter: bool) -> Self {
         Self { is_filter, ..self }
     }
 
     /// What the settings may say, but probably do not mean.
-    #[doc(hidden)]
     #[must_use]
+    #[doc(hidden)]
     pub fn warns(self, warnings: Vec<Problem>) -> Self {
         Self { warnings, ..self }
     }
@@ -147,6 +148,7 @@ impl Declaration {
     /// Like [`Declaration::reshapes_keys`], where only some settings matter. `settings` is a hash of
     /// those, and is the same after a restart.
     #[must_use]
+    #[doc(hidden)]
     pub fn reshapes_keys_by(self, settings: u64) -> Self {
         Self { reshapes_keys: true, key_settings: Some(settings), ..self }
     }

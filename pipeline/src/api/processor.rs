@@ -63,6 +63,7 @@ impl<'a> Pass<'a> {
 
     /// Stands for the settings of the earlier processors that reshape stacks or labels. Keys from
     /// before it changed cannot be compared with keys from after.
+    #[doc(hidden)]
     pub fn upstream_settings(&self) -> u64 {
         self.upstream
     }

@@ -72,6 +72,7 @@ impl Sink {
     }
 
     /// Whether [`Sink::send`] would now be refused for lack of room, so that collecting is pointless.
+    #[doc(hidden)]
     pub fn is_full(&self) -> bool {
         self.route().is_some_and(|route| route.full_queue(false).inspect(|queue| queue.turned_away()).is_some())
     }

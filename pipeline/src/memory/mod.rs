@@ -27,7 +27,8 @@ use crate::{Counter, lock};
 /// The name of work in flight, where metrics name a [`Part`].
 const IN_FLIGHT: &str = "in_flight";
 
-/// The budget. A component gets it with [`Context::shared`](crate::Context::shared).
+/// The budget. A receiver gets it with [`Sink::memory`](crate::Sink::memory), and any component with
+/// [`Context::shared`](crate::Context::shared).
 #[derive(Default)]
 pub struct Memory {
     books: Mutex<Books>,

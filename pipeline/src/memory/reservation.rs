@@ -81,12 +81,14 @@ impl Memory {
 
     /// What to reserve after `size` proved too little for a profile. It passes the largest only from there,
     /// so that a profile is not refused for a guess.
+    #[doc(hidden)]
     pub fn next_guess(&self, size: usize) -> usize {
         let (doubled, largest) = (size.max(1024).saturating_mul(2), self.largest_profile());
         if size < largest { doubled.min(largest) } else { doubled }
     }
 
     /// The inflated size to reserve for at first, up to `limit`. It may be wrong, so it must also cap the inflating.
+    #[doc(hidden)]
     pub fn first_guess(&self, bytes: &[u8], limit: usize) -> usize {
         if lock(&self.books).limit.is_none() {
             return limit.min(self.largest_profile());
@@ -129,17 +131,19 @@ impl Reservation {
 
     /// Covers the way to the queues of profiles that inflate to `size` in all, if there is room right now.
     /// A `false` is not counted as shedding.
+    #[doc(hidden)]
     pub fn try_cover(&self, size: usize) -> bool {
         self.grant(size).is_ok()
     }
 
     /// Like [`Reservation::try_cover`], for work that is refused otherwise.
+    #[doc(hidden)]
     pub fn cover_now(&self, size: usize) -> Result<(), Shortage> {
         self.grant(size).map_err(|denial| self.memory.refuse(denial))
     }
 
-    /// Like [`Reservation::cover_now`], but waits a few seconds for other work to end. It does not if it
-    /// covers something already, since two that did could wait for each other.
+    /// Covers the way to the queues of profiles that inflate to `size` in all. It waits a few seconds for other work to
+    /// end, unless it covers something already, since two that did could wait for each other.
     pub async fn cover(&self, size: usize) -> Result<(), Shortage> {
         let mut verdict = self.grant(size);
         if verdict == Err(Denial::Wait) && lock(&self.held).work.bytes == 0 {

@@ -59,6 +59,7 @@ pub struct Rig<T> {
     /// The component.
     pub component: T,
     /// What [`Pass::upstream_settings`] returns.
+    #[doc(hidden)]
     pub upstream_settings: u64,
     metrics: Metrics,
     state: KeptState,
