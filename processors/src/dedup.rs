@@ -18,7 +18,7 @@ pub struct Dedup {
 
 impl Factory for Dedup {
     const NAME: &str = "dedup";
-    const SUMMARY: &str = "Merges samples that have the same stack and labels";
+    const SUMMARY: &str = "Merges samples that have the same stack and labels.";
     type Config = Config;
 
     fn build(_: &Config, context: &Context) -> Result<Self, Problem> {

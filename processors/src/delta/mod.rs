@@ -53,7 +53,7 @@ pub struct Delta {
 
 impl Factory for Delta {
     const NAME: &str = "delta";
-    const SUMMARY: &str = "Turns cumulative values into their growth since the last profile, across restarts";
+    const SUMMARY: &str = "Turns cumulative values into their growth since the last profile, across restarts.";
     type Config = Config;
 
     fn check(config: &Config) -> Result<Declaration, Problem> {

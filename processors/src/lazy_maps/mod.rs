@@ -63,7 +63,7 @@ pub struct LazyMaps {
 
 impl Factory for LazyMaps {
     const NAME: &str = "lazy_maps";
-    const SUMMARY: &str = "Gives raw addresses of local processes their mappings, reading no more than it must";
+    const SUMMARY: &str = "Gives raw addresses of local processes their mappings, reading no more than it must.";
     type Config = Config;
 
     fn build(config: &Config, context: &Context) -> Result<Self, Problem> {

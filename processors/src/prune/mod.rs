@@ -89,7 +89,7 @@ impl Rules {
 
 impl Factory for Prune {
     const NAME: &str = "prune";
-    const SUMMARY: &str = "Removes runtime frames and sample types, and caps depth and samples, keeping totals";
+    const SUMMARY: &str = "Removes runtime frames and sample types, and caps depth and samples, keeping totals.";
     type Config = Config;
 
     fn check(config: &Config) -> Result<Declaration, Problem> {

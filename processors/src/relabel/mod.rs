@@ -41,7 +41,7 @@ pub(crate) struct Relabel {
 
 impl Factory for Relabel {
     const NAME: &str = "relabel";
-    const SUMMARY: &str = "Rewrites resource attributes and sample labels by Prometheus's rules";
+    const SUMMARY: &str = "Rewrites resource attributes and sample labels by Prometheus's rules.";
     type Config = Config;
 
     fn check(Config { resource, sample }: &Config) -> Result<Declaration, Problem> {

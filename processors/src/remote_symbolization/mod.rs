@@ -47,7 +47,7 @@ pub struct RemoteSymbolization {
 
 impl Factory for RemoteSymbolization {
     const NAME: &str = "remote_symbolization";
-    const SUMMARY: &str = "Rewrites addresses to ELF addresses and adds build ids, so that a backend can name them";
+    const SUMMARY: &str = "Rewrites addresses to ELF addresses and adds build ids, so that a backend can name them.";
     type Config = Config;
 
     fn check(config: &Config) -> Result<Declaration, Problem> {

@@ -101,7 +101,7 @@ impl CacheAccount {
 
 impl Factory for Symbolize {
     const NAME: &str = "symbolize";
-    const SUMMARY: &str = "Names frames from jitdumps, perf maps, ELF files and the kernel's symbols";
+    const SUMMARY: &str = "Names frames from jitdumps, perf maps, ELF files and the kernel's symbols.";
     type Config = Config;
 
     fn check(config: &Config) -> Result<Declaration, Problem> {
