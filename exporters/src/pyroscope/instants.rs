@@ -5,7 +5,9 @@
 //! meet often, and so do sources that relabelling has made equal.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use profpipe_pipeline::lock;
 
 pub(super) const MILLISECOND: i64 = 1_000_000;
 /// How far a profile may be moved.
@@ -23,7 +25,7 @@ pub(super) struct Instants(Mutex<[HashSet<u64>; 2]>);
 impl Instants {
     /// Takes an early free time among `nanos` and those that lie whole strides after it.
     pub(super) fn claim(&self, series: u64, nanos: i64, stride_millis: u32) -> i64 {
-        let [newer, older] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let [newer, older] = &mut *lock(&self.0);
         if newer.len() >= GENERATION {
             std::mem::swap(newer, older);
             newer.clear();
