@@ -46,6 +46,26 @@ groups:
           summary: >-
             {{ $labels.instance }} is short of memory, and shed work ({{ $labels.part }}). Raise service.memory_limit
             and the container's limit, or spread the load over more replicas.
+      - alert: ProfpipeStoredFileCorrupt
+        expr: |
+          (profpipe_storage_corrupt_files_total > 0
+            unless profpipe_storage_corrupt_files_total offset 10m)
+          or increase(profpipe_storage_corrupt_files_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} found a damaged file in its storage, and lost what it held. Check the disk, and
+            that service.storage.fsync is on.
+      - alert: ProfpipeStorageFailing
+        expr: |
+          (profpipe_storage_errors_total > 0
+            unless profpipe_storage_errors_total offset 10m)
+          or increase(profpipe_storage_errors_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot use its storage, so a crash would lose its queues. Read the error in the
+            log, and mend the disk or the directory's permissions.
       - alert: ProfpipeQueueNearlyFull
         expr: |
           profpipe_exporter_queued_requests / profpipe_exporter_queue_max_requests > 0.8

@@ -13,6 +13,10 @@ tests:
         values: _x20 3+0x30
       - series: profpipe_memory_shed_total{part="queues"}
         values: _x20 3+0x30
+      - series: profpipe_storage_corrupt_files_total
+        values: _x20 3+0x30
+      - series: profpipe_storage_errors_total
+        values: _x20 3+0x30
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 19m
@@ -24,6 +28,8 @@ tests:
           - {labels: '{alertname="ProfpipeReceiverRefusingProfiles"}', value: 1}
           - {labels: '{alertname="ProfpipeProcessorLosingProfiles"}', value: 1}
           - {labels: '{alertname="ProfpipeSheddingForMemory"}', value: 1}
+          - {labels: '{alertname="ProfpipeStoredFileCorrupt"}', value: 1}
+          - {labels: '{alertname="ProfpipeStorageFailing"}', value: 1}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 35m
         exp_samples: []
@@ -47,6 +53,10 @@ tests:
         values: 0+0x20 1+0x20 0+0x10
       - series: profpipe_memory_shed_total{part="queues"}
         values: 0+0x20 1+0x20 0+0x10
+      - series: profpipe_storage_corrupt_files_total
+        values: 0+0x20 1+0x20 0+0x10
+      - series: profpipe_storage_errors_total
+        values: 0+0x20 1+0x20 0+0x10
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 5m
@@ -58,6 +68,8 @@ tests:
           - {labels: '{alertname="ProfpipeReceiverRefusingProfiles"}', value: 1}
           - {labels: '{alertname="ProfpipeProcessorLosingProfiles"}', value: 1}
           - {labels: '{alertname="ProfpipeSheddingForMemory"}', value: 1}
+          - {labels: '{alertname="ProfpipeStoredFileCorrupt"}', value: 1}
+          - {labels: '{alertname="ProfpipeStorageFailing"}', value: 1}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 35m
         exp_samples: []

@@ -35,6 +35,7 @@ fn the_binary_serves_every_metric_and_label_that_the_rules_name() {
     scene.home.write("targets.json", json!([{"targets": [broken.address().to_string()]}]));
     let config = with(scene.config(), "receivers.pprof.discovery", json!({"files": ["targets.json"]}));
     let config = with(config, "service.memory_limit", "64GiB");
+    let config = with(config, "service.storage", json!({"directory": "state", "fsync": false}));
     let config = with_in_exporters(config, "sending_queue", json!({"queue_size": 7, "max_bytes": "1MiB"}));
     let config = with(config, "processors.prune", json!({"sample_types": ["cpu"]}));
     let exporters = &config["service"]["pipelines"]["profiles"]["exporters"];
