@@ -1,4 +1,4 @@
-//! What to write in place of the OpenTelemetry Collector's keys and components that profpipe lacks.
+//! What to write in place of the keys and components of the OpenTelemetry Collector, or of Alloy, that profpipe lacks.
 //!
 //! This only words errors, so a plugin that has one of these names is not affected.
 
@@ -41,9 +41,16 @@ fn for_key(path: &[&str]) -> Option<&'static str> {
         ["receivers", .., "tls", "ca_file" | "ca_pem" | "include_system_ca_certs_pool"] => {
             "remove it: a server checks its clients' certificates only against `client_ca_file`"
         }
+        ["receivers", id, "remote"] if is_of(id, "pprof") => "list its address under `targets`, up to `/debug`",
+        ["processors", id, "extract"] if is_of(id, "k8s_attributes") => "choose with `labels` and `annotations`",
+        ["exporters", id, "path"] if is_of(id, "file") => "set `directory`, which gets a file for each profile",
         ["exporters", _, rest @ ..] => return for_exporter_key(rest),
         _ => return None,
     })
+}
+
+fn is_of(id: &str, type_name: &str) -> bool {
+    id.split('/').next() == Some(type_name)
 }
 
 fn for_exporter_key(path: &[&str]) -> Option<&'static str> {
@@ -54,6 +61,8 @@ fn for_exporter_key(path: &[&str]) -> Option<&'static str> {
         ["sending_queue", "wait_for_result"] => "remove it: a push is answered once it is queued",
         ["sending_queue", "blocking"] => "it is called `block_on_overflow`",
         ["traces_endpoint" | "metrics_endpoint" | "logs_endpoint"] => ONLY_PROFILES,
+        ["url"] => "it is called `endpoint`",
+        ["external_labels"] => "set each with a rule of the processor `relabel`",
         ["authority"] => "set `Host` under `headers`",
         ["user_agent"] => "set `User-Agent` under `headers`",
         ["insecure"] => "it belongs under `tls`",

@@ -83,6 +83,11 @@ fn components_sections_and_values_that_we_lack_lead_to_what_does_their_job() {
         ("processors.resource", json!({"attributes": []}), "`relabel`"),
         ("service.pipelines.profiles.processors", json!(["memory_limiter"]), "`service.memory_limit`"),
         ("service.pipelines.traces", json!({"receivers": ["otlp"], "exporters": ["otlp"]}), "takes only profiles"),
+        ("receivers.pprof/app", json!({"remote": {"endpoint": "app:6060"}}), "under `targets`"),
+        ("processors.k8s_attributes", json!({"extract": {}}), "choose with `labels` and `annotations`"),
+        ("exporters.file", json!({"path": "out.json"}), "set `directory`"),
+        ("exporters.pyroscope", json!({"url": "http://pyroscope:4040"}), "it is called `endpoint`"),
+        ("exporters.pyroscope", json!({"external_labels": {"env": "prod"}}), "the processor `relabel`"),
         ("exporters.otlp.compression", json!("snappy"), "`gzip`, `zstd`, `none`"),
         ("exporters.otlphttp/2.encoding", json!("json"), "expected `proto`"),
     ] {
