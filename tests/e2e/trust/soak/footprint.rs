@@ -7,8 +7,12 @@ use crate::support::process::Profpipe;
 const FIGURES: [(&str, f64); 4] =
     [("MiB of anonymous memory", 4.0), ("descriptors", 10.0), ("tasks", 6.0), ("threads", 12.0)];
 
-/// A value for each of [`FIGURES`].
-pub(super) struct Footprint([f64; FIGURES.len()]);
+pub(super) struct Footprint {
+    /// A value for each of [`FIGURES`].
+    figures: [f64; FIGURES.len()],
+    /// In MiB. Shown to explain a step in memory, which it takes when the first sample falls in another library.
+    symbol_cache: f64,
+}
 
 impl Footprint {
     pub(super) fn of(profpipe: &Profpipe) -> Self {
@@ -17,15 +21,17 @@ impl Footprint {
         let anonymous = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         let kibibytes: f64 = anonymous.trim_end_matches("kB").trim().parse().unwrap();
         let metrics = profpipe.metrics();
-        let [descriptors, tasks, threads] =
-            ["process_open_fds", "profpipe_tasks", "process_threads"].map(|name| metrics.matching(name, &[])[0].value);
-        Self([kibibytes / 1024.0, descriptors, tasks, threads])
+        let names = ["profpipe_symbolize_cache_bytes", "process_open_fds", "profpipe_tasks", "process_threads"];
+        let [cache_bytes, descriptors, tasks, threads] = names.map(|name| metrics.matching(name, &[])[0].value);
+        let symbol_cache = cache_bytes / 1024.0 / 1024.0;
+        Self { figures: [kibibytes / 1024.0, descriptors, tasks, threads], symbol_cache }
     }
 }
 
 impl std::fmt::Debug for Footprint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        FIGURES.iter().zip(self.0).try_for_each(|((name, _), value)| write!(f, "{value:.1} {name}; "))
+        FIGURES.iter().zip(self.figures).try_for_each(|((name, _), value)| write!(f, "{value:.1} {name}; "))?;
+        write!(f, "{:.1} MiB of the memory is the symbol cache", self.symbol_cache)
     }
 }
 
@@ -38,7 +44,7 @@ pub(super) fn growing(footprints: &[Footprint]) -> Vec<&'static str> {
     let mut growing = Vec::new();
     for (position, (name, allowance)) in FIGURES.into_iter().enumerate() {
         let [middle, last] = [&earlier[third..], last].map(|part| {
-            let mut values: Vec<_> = part.iter().map(|footprint| footprint.0[position]).collect();
+            let mut values: Vec<_> = part.iter().map(|footprint| footprint.figures[position]).collect();
             values.sort_by(f64::total_cmp);
             [1, 2, 3].map(|quarters| values[values.len() * quarters / 4])
         });
@@ -53,7 +59,7 @@ fn a_leak_is_growth_and_a_warm_up_or_a_spike_is_not() {
     let footprint = |cycle: u8| {
         // A cycle has about five reloads.
         let (leak, warm_up, spike) = (5 * cycle, 10 * cycle.min(2), if cycle == 7 { 100 } else { 10 });
-        Footprint([warm_up, leak, spike, 5].map(f64::from))
+        Footprint { figures: [warm_up, leak, spike, 5].map(f64::from), symbol_cache: 0.0 }
     };
     assert_eq!(growing(&Vec::from_iter((0..9).map(footprint))), ["descriptors"]);
 }

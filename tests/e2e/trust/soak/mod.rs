@@ -44,6 +44,9 @@ fn soak(name: &str, has_restarts: bool) -> Vec<Footprint> {
 #[ignore = "needs node, perf events and a minute"]
 fn one_process_loses_nothing_and_stays_flat() {
     let footprints = soak("one process", false);
+    for (cycle, footprint) in footprints.iter().enumerate().step_by(footprints.len() / MIN_CYCLES) {
+        println!("  after cycle {}: {footprint:?}", cycle + 1);
+    }
     assert_eq!(footprint::growing(&footprints), [""; 0], "{footprints:#?}");
 }
 
