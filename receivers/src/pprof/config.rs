@@ -195,7 +195,8 @@ pub(super) struct EntryConfig {
     /// Where it is served: below the target's `/debug/pprof/`, or with a leading `/` from the root, without the
     /// target's prefix. Default: the built-in profile's.
     pub(super) path: Option<String>,
-    /// Query parameters, such as `{gc: 1}`. `seconds` here is the same as `duration`.
+    /// Query parameters, such as `{gc: 1}`. `seconds` here is the same as `duration`. One that picks the process
+    /// belongs in the target's `endpoint`, where it tells targets apart.
     #[serde(default)]
     pub(super) params: BTreeMap<String, String>,
     /// How long the target records, in whole seconds and at most the interval; sent as `seconds`. Default: the

@@ -54,7 +54,7 @@ impl Surroundings {
 
 /// Tells apart the instances of one address; empty without a query. That is hashed, since it may hold a key.
 pub(super) fn query_mark(base: &Endpoint) -> String {
-    base.query().map(|query| format!(";query={:08x}", xxh3_64(query.as_bytes()) as u32)).unwrap_or_default()
+    base.query().map(|query| format!(";query={:016x}", xxh3_64(query.as_bytes()))).unwrap_or_default()
 }
 
 impl Target {
