@@ -118,9 +118,8 @@ impl FileWatch {
     fn list(&self) -> BTreeMap<PathBuf, Stamp> {
         let (mut found, mut closed) = (BTreeMap::new(), Vec::new());
         for glob in &self.globs {
-            for matched in glob::glob(glob).into_iter().flatten() {
+            for matched in matches(glob) {
                 match matched {
-                    Ok(path) if is_hidden(&path, Path::new(glob)) => {}
                     Ok(path) => found.extend(stamp(&path).map(|stamp| (path, stamp))),
                     Err(error) => closed.push((error.path().to_owned(), Stamp::Unreadable(error.error().kind()))),
                 }
@@ -202,13 +201,16 @@ fn read(path: &Path, expected: Stamp) -> io::Result<Option<Vec<u8>>> {
     Ok((Stamp::of(&file.metadata()?) == expected).then_some(bytes))
 }
 
-/// Whether a wildcard of `glob` has matched a name in `path` that starts with a dot. As in a shell, those are passed
-/// over: writers' drafts, snapshots, and a ConfigMap's `..data`.
-pub fn is_hidden(path: &Path, glob: &Path) -> bool {
+/// What `glob` matches, and the directories in its way that cannot be listed. An invalid glob matches nothing.
+///
+/// As in a shell, wildcards pass over names that start with a dot: writers' drafts, snapshots, and a ConfigMap's `..data`.
+pub fn matches(glob: &str) -> impl Iterator<Item = glob::GlobResult> {
     let dotted = |path: &Path| {
         path.iter().filter(|name| name.as_encoded_bytes().starts_with(b".") && *name != "." && *name != "..").count()
     };
-    dotted(path) > dotted(glob)
+    let named = dotted(Path::new(glob));
+    let all = glob::glob(glob).into_iter().flatten();
+    all.filter(move |matched| dotted(matched.as_deref().unwrap_or_else(glob::GlobError::path)) <= named)
 }
 
 #[cfg(test)]
@@ -251,6 +253,23 @@ mod tests {
 
     const ONE: &str = "- targets: [a:1]\n";
     const NOTHING: [&str; 0] = [];
+
+    #[test]
+    fn a_directory_that_cannot_be_listed_is_a_fault_unless_it_is_hidden() {
+        for (name, is_fault) in [("staging", true), (".staging", false)] {
+            let mut rig = Rig::new(ONE);
+            // Not even root can list a path that is too long. It takes a move to make one.
+            let (top, next) = (rig.directory.path().join(name), rig.directory.path().join("next"));
+            fs::create_dir(&top).unwrap();
+            for _ in 0..20 {
+                fs::create_dir(&next).unwrap();
+                fs::rename(&top, next.join("x".repeat(250))).unwrap();
+                fs::rename(&next, &top).unwrap();
+            }
+            let looks = rig.looks(3);
+            assert_eq!(looks, ["1", "unreadable"][..1 + usize::from(is_fault)], "{name}");
+        }
+    }
 
     #[test]
     fn a_fault_is_reported_once_and_so_is_its_end() {

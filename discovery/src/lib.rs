@@ -8,7 +8,7 @@ mod list;
 mod sharding;
 mod update;
 
-pub use files::{FileWatch, is_hidden};
+pub use files::{FileWatch, matches};
 pub use http::{HttpConfig, HttpWatch};
 pub use list::{TargetList, Texts};
 pub use sharding::Sharding;

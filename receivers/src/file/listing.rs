@@ -7,8 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use profpipe_discovery::is_hidden;
-
 use super::order::natural;
 
 /// One version of one file, under whatever name: a rename keeps it, and a write changes it.
@@ -69,9 +67,8 @@ impl Listing {
 
     fn add(&mut self, glob: &str) {
         let (before, mut has_directory) = (self.files.len() + self.unreadable.len(), false);
-        for matched in glob::glob(glob).into_iter().flatten() {
+        for matched in profpipe_discovery::matches(glob) {
             match matched {
-                Ok(path) if is_hidden(&path, Path::new(glob)) => {}
                 Ok(path) => match metadata(&path) {
                     Ok(metadata) if metadata.is_dir() => has_directory = true,
                     Ok(metadata) => self.files.push(Found { path, stamp: Stamp::of(&metadata) }),
