@@ -30,8 +30,8 @@ struct Record {
     remembered: BTreeMap<PathBuf, Vec<u8>>,
     /// Of the files that were neither.
     contents: BTreeMap<PathBuf, Vec<u8>>,
-    /// A file that reads as remembered, whatever it holds.
-    held: Option<PathBuf>,
+    /// The files that read as remembered, whatever they hold.
+    held: BTreeSet<PathBuf>,
     stubbed: BTreeSet<String>,
 }
 
@@ -64,28 +64,23 @@ impl Environment {
         Self { record: Arc::default(), ..self.clone() }
     }
 
-    /// Like [`fresh`](Self::fresh), but a file that has become unreadable or blank reads as it last did here.
+    /// Like [`fresh`](Self::fresh), but a file reads as it last did here if it has become unreadable or blank, or is
+    /// one of `held`.
     #[must_use]
-    pub fn remembering(&self) -> Self {
-        let record = self.record();
-        let remembered = record.remembered.clone().into_iter().chain(record.contents.clone()).collect();
-        Self { record: Arc::new(Mutex::new(Record { remembered, ..Record::default() })), ..self.clone() }
+    pub fn holding(&self, held: BTreeSet<PathBuf>) -> Self {
+        let record = Record { remembered: self.last_contents(), held, ..Record::default() };
+        Self { record: Arc::new(Mutex::new(record)), ..self.clone() }
     }
 
-    /// Like [`remembering`](Self::remembering), and `path` reads as it last did here whatever it now holds.
-    #[must_use]
-    pub fn holding(&self, path: PathBuf) -> Self {
-        let next = self.remembering();
-        next.record().held = Some(path);
-        next
+    /// The files that now hold something else than they last did here. It reads them.
+    pub fn renewed(&self) -> BTreeSet<PathBuf> {
+        let differs = |(path, then): &(PathBuf, Vec<u8>)| read_regular_file(path).is_ok_and(|now| now != *then);
+        self.last_contents().into_iter().filter(differs).map(|(path, _)| path).collect()
     }
 
-    /// The files that were read with other content than is remembered of them.
-    pub fn renewed(&self) -> Vec<PathBuf> {
+    fn last_contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let record = self.record();
-        let differs =
-            |(path, now): &(&PathBuf, &Vec<u8>)| record.remembered.get(*path).is_some_and(|then| then != *now);
-        record.contents.iter().filter(differs).map(|(path, _)| path.clone()).collect()
+        record.remembered.clone().into_iter().chain(record.contents.clone()).collect()
     }
 
     /// What was stood in for, as `env:NAME` or `file:PATH`, sorted.
@@ -116,7 +111,7 @@ impl Environment {
         let mut record = self.record();
         record.files.entry(path.into()).or_insert(outcome(&content));
         match content {
-            Ok(bytes) if !bytes.trim_ascii().is_empty() && record.held.as_deref() != Some(path) => {
+            Ok(bytes) if !bytes.trim_ascii().is_empty() && !record.held.contains(path) => {
                 record.contents.insert(path.into(), bytes.clone());
                 Ok(bytes)
             }

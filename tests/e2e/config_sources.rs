@@ -178,9 +178,11 @@ fn a_file_with_wrong_content_keeps_its_last_good_one_while_the_others_rotate() {
     scene.home.write("secrets/token", "secret-3");
     scene.assert_exact(&profpipe);
 
+    let warnings = || profpipe.log_lines("keeps what it last read in secrets/token").len();
+    let earlier = warnings();
     scene.home.write(CONFIG, "receivers: [");
     scene.home.write("secrets/token", "secret-4\nsecret-5");
-    profpipe.wait_for_line("keeps what it last read in");
+    profpipe.wait_until("the file is named", || warnings() > earlier);
     scene.assert_exact(&profpipe);
     assert_eq!(profpipe.log_lines("secret-"), [""; 0]);
 }

@@ -4,6 +4,7 @@
 //! rejected changes nothing, and is logged and counted once.
 
 mod cache;
+mod held;
 mod remote;
 pub(crate) mod sources;
 mod standby;
@@ -16,6 +17,7 @@ use profpipe_config::{Environment, Error};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::cache::Cache;
+use self::held::Held;
 use self::sources::{ConfigSources, ConfigTexts};
 use self::watch::FileHints;
 use crate::blueprint::service::ReloadSettings;
@@ -45,6 +47,7 @@ pub struct Change {
     reading: Reading,
     blueprint: Result<Blueprint, Error>,
     occasion: Occasion,
+    held: Held,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -178,6 +181,14 @@ impl Reloader {
         let is_fallback = change.occasion == Occasion::Fallback;
         let has_same_texts = self.latest.as_ref().is_some_and(|(latest, _)| latest.texts == change.reading.texts);
         let known = self.rejection().filter(|_| is_fallback || has_same_texts).cloned();
+        for (path, error) in &change.held {
+            let keeps = format!("the last good configuration keeps what it last read in {}", path.display());
+            match &known {
+                // One mistake gets one error or warning.
+                Some(Rejection::Invalid(logged)) if logged == error => tracing::info!("{keeps}"),
+                _ => tracing::warn!("{keeps}: {error}"),
+            }
+        }
         match self.switch(change, host, &on_commit) {
             Err(rejection) if Some(&rejection) == known.as_ref() => {}
             Err(rejection) if is_fallback => {
@@ -242,27 +253,15 @@ impl Reloader {
     }
 
     fn check(&self, texts: Result<ConfigTexts, Error>, occasion: Occasion) -> Change {
-        let check = |env: Environment| {
-            let blueprint = texts.as_ref().map_err(Error::clone).and_then(|texts| texts.check(&self.registry, &env));
-            Change { reading: Reading { texts: texts.clone(), env }, blueprint, occasion }
-        };
-        let Some(good) = self.last_good.as_ref().filter(|_| occasion == Occasion::Fallback) else {
-            return check(Environment::system());
-        };
-        // One token that has gone missing, or has become wrong, must not keep the others from rotating.
-        let change = check(good.env.remembering());
-        let Err(error) = &change.blueprint else { return change };
-        let without = |path: PathBuf| {
-            let change = Some(check(good.env.holding(path.clone()))).filter(|change| change.blueprint.is_ok())?;
-            // If the sources were rejected for this file, the log has said so.
-            if self.rejection() != Some(&Rejection::Invalid(error.clone())) {
-                let path = path.display().to_string();
-                let line = format_args!("the last good configuration keeps what it last read in {path}: {error}");
-                self.faults.report(&path, "held", line);
+        let check = |env: &Environment| texts.as_ref().map_err(Error::clone)?.check(&self.registry, env);
+        let (env, held) = match self.last_good.as_ref().filter(|_| occasion == Occasion::Fallback) {
+            Some(good) => {
+                let held = held::unusable_files(&good.env, |env| check(env).map(drop));
+                (good.env.holding(held.keys().cloned().collect()), held)
             }
-            Some(change)
+            None => (Environment::system(), Held::new()),
         };
-        change.reading.env.renewed().into_iter().find_map(without).unwrap_or(change)
+        Change { blueprint: check(&env), reading: Reading { texts, env }, occasion, held }
     }
 
     fn rejection(&self) -> Option<&Rejection> {
@@ -271,7 +270,7 @@ impl Reloader {
 
     /// Prepares and commits, and remembers how that went.
     fn switch(&mut self, change: Change, host: &mut Host, on_commit: &impl Fn(&Prepared)) -> Result<Plan, Rejection> {
-        let Change { reading, blueprint, occasion } = change;
+        let Change { reading, blueprint, occasion, .. } = change;
         let (is_first, hash) = (self.hash.is_none(), reading.texts.as_ref().ok().map(ConfigTexts::hash));
         let prepared =
             blueprint.map_err(Rejection::Invalid).and_then(|b| host.prepare(b).map_err(Rejection::CannotStart));

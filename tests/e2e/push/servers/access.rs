@@ -52,6 +52,34 @@ fn a_new_certificate_serves_new_connections_and_closes_none() {
 }
 
 #[test]
+fn a_certificate_and_a_token_each_rotate_while_the_other_is_wrong() {
+    let (home, [old, new]) = (Home::new(), [(); 2].map(|()| Authority::new()));
+    home.write("token", "first");
+    let (tls, auth) = (write_certificate(&home, &old), json!({"bearer_token_file": "token"}));
+    let gateway =
+        Gateway::start_in(home.clone(), &[("*.tls", tls), ("*.auth", auth), ("service.reload.watch", json!(true))]);
+    let wait_until_let_in = |authority: &Authority, token: &str| {
+        gateway.profpipe.wait_until(&format!("the token `{token}` is let in"), || {
+            let mut wire = Wire::secure(gateway.http.address(), authority.client(None, ALL_VERSIONS));
+            wire.try_push(&cpu(1), &[&format!("Authorization: Bearer {token}")]).is_ok_and(|reply| reply.status == 200)
+        });
+    };
+
+    home.write("cert.pem", new.issue().0);
+    home.write("key.pem", new.issue().1);
+    for file in ["cert.pem", "key.pem"] {
+        gateway.profpipe.wait_for_line(&format!("keeps what it last read in {file}"));
+    }
+    home.write("token", "second");
+    wait_until_let_in(&old, "second");
+
+    home.write("token", "two\nlines");
+    gateway.profpipe.wait_for_line("keeps what it last read in token");
+    write_certificate(&home, &new);
+    wait_until_let_in(&new, "second");
+}
+
+#[test]
 fn a_client_needs_a_certificate_from_a_current_authority() {
     let (home, [own, first, second]) = (Home::new(), [(); 3].map(|()| Authority::new()));
     home.write("clients.pem", first.pem());
