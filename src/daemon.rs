@@ -62,7 +62,7 @@ async fn serve(arguments: RunArguments, registry: Registry, logging: &Logging) -
     let mut reloader = Reloader::new(arguments.config.sources(), registry, arguments.config_cache, &metrics);
     let on_commit = |prepared: &Prepared| {
         logging.apply(prepared.blueprint().logs());
-        admin.set_ready(true);
+        admin.expect_start();
         admin.apply(prepared.blueprint().admin().zip(prepared.admin_listener()));
     };
 
@@ -80,6 +80,7 @@ async fn serve(arguments: RunArguments, registry: Registry, logging: &Logging) -
             tokio::spawn(targets::advise(host.status().clone()));
         }
         loop {
+            admin.set_ready(host.blueprint().is_some());
             if host.blueprint().is_none() {
                 let standby = reloader.standby_admin(&host);
                 admin.apply(standby.as_ref().map(|(settings, listener)| (settings, listener)));

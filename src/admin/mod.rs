@@ -14,14 +14,13 @@ mod self_profile;
 mod tap;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use profpipe_pipeline::{AdminSettings, Host, Metrics, Plan, Rejection, lock};
 use profpipe_transport::{Method, ServerRequest, ServerResponse, StatusCode};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::reply::{error, response, text, wrong_method};
@@ -38,8 +37,16 @@ struct State {
     taps: tap::TapStreams,
     started: SystemTime,
     reloads: mpsc::Sender<ReloadRequest>,
-    is_ready: AtomicBool,
+    phase: watch::Sender<Phase>,
     server: Mutex<Option<Server>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    NotReady,
+    /// The first components are being put in place, which takes a moment.
+    Starting,
+    Ready,
 }
 
 struct Server {
@@ -58,14 +65,21 @@ impl Admin {
             taps: tap::TapStreams::new(Arc::clone(host.taps()), Arc::clone(host.memory())),
             started,
             reloads,
-            is_ready: false.into(),
+            phase: watch::Sender::new(Phase::NotReady),
             server: Mutex::default(),
         }))
     }
 
     /// Ready means that the pipelines run. It never depends on a target or a backend.
     pub(crate) fn set_ready(&self, is_ready: bool) {
-        self.0.is_ready.store(is_ready, Ordering::Relaxed);
+        self.0.phase.send_replace(if is_ready { Phase::Ready } else { Phase::NotReady });
+    }
+
+    /// Unless it is ready, holds requests until [`Self::set_ready`], so that none sees half a host.
+    pub(crate) fn expect_start(&self) {
+        if *self.0.phase.borrow() == Phase::NotReady {
+            self.0.phase.send_replace(Phase::Starting);
+        }
     }
 
     /// Starts, changes, moves or stops the server.
@@ -111,7 +125,10 @@ impl State {
         if !is_open && let Err(denial) = access::check(&request, peer, settings.token.as_ref()) {
             return denial.response(path);
         }
-        let (query, is_ready) = (request.uri().query().unwrap_or_default(), self.is_ready.load(Ordering::Relaxed));
+        let mut phases = self.phase.subscribe();
+        let is_settled = |phase: &Phase| *phase != Phase::Starting || path == "/healthz";
+        let is_ready = phases.wait_for(is_settled).await.is_ok_and(|phase| *phase == Phase::Ready);
+        let query = request.uri().query().unwrap_or_default();
         if let Some(response) = self.api.answer(method, path, query, is_ready).await {
             return response;
         }

@@ -96,6 +96,7 @@ fn find(points: &[Point], name: &str) -> Result<Point, String> {
     let named: Vec<_> = points.iter().filter(|point| point.answers_to(name)).cloned().collect();
     match named.as_slice() {
         [point] => Ok(point.clone()),
+        [] if points.is_empty() => Err("no component is running; see /api/v1/status for why".to_owned()),
         [] => Err(format!("no running component is called `{name}`; there are {}", list(points))),
         several => Err(format!("`{name}` is ambiguous; name one of {}", list(several))),
     }

@@ -146,6 +146,7 @@ fn a_profpipe_that_waits_for_a_configuration_is_alive_and_says_why() {
     );
     assert!(says(&status["config"]["error"], CONFIG) && get(&profpipe, "config")["yaml"].is_null());
     call(&profpipe, "POST", "targets/pause?id=x", 404);
+    assert!(profpipe.call("GET", "/api/v1/tap?component=pprof").1.contains("no component is running"));
 
     scene.home.write(CONFIG, scene.config());
     let config = wait_for(&profpipe, "config", "it runs", |config| config["state"] == "running");
