@@ -4,11 +4,12 @@
 //! covers someone else's scrape, or the target's history.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use prost::Message;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::support::backend::{Backend, Protocol};
 use crate::support::pprof::Builder;
@@ -24,6 +25,8 @@ type Visits = Vec<Vec<u32>>;
 struct Fleet {
     _server: Target,
     visits: Arc<Mutex<Visits>>,
+    /// The visits so far, once [`Fleet::answer_twice_more`] was called.
+    before_last_two: Arc<OnceLock<Visits>>,
     backend: Backend,
     list: Home,
     interval: &'static str,
@@ -32,12 +35,17 @@ struct Fleet {
 impl Fleet {
     fn new(size: usize, interval: &'static str) -> Self {
         let (server, visits) = (Target::start(), Arc::new(Mutex::new(vec![Vec::new(); size])));
-        let noted = Arc::clone(&visits);
+        let before_last_two = Arc::new(OnceLock::<Visits>::new());
+        let (noted, before) = (Arc::clone(&visits), Arc::clone(&before_last_two));
         server.set_fallback(Reply::computed(move |scrape| {
             let target: usize = scrape.uri.path().split('/').nth(1).unwrap().parse().unwrap();
+            let shard: u32 = scrape.headers["x-shard"].to_str().unwrap().parse().unwrap();
             let objects = {
                 let visits = &mut noted.lock().unwrap()[target];
-                visits.push(scrape.headers["x-shard"].to_str().unwrap().parse().unwrap());
+                if before.get().is_some_and(|before| visits[before[target].len()..].ends_with(&[shard; 2])) {
+                    return Reply::Held(CancellationToken::new(), Box::new(Reply::text(503, "")));
+                }
+                visits.push(shard);
                 HISTORY + visits.len() as i64
             };
             Reply::bytes(Builder::heap().sample(&["main.allocate"], &[objects, objects, 0, 0]).build().encode_to_vec())
@@ -45,10 +53,11 @@ impl Fleet {
         let group = |target| json!({"targets": [server.address()], "labels": {"__profile_path_prefix__": format!("/{target}")}});
         let list = Home::new();
         list.write("targets.json", Value::from_iter((0..size).map(group)));
-        Self { _server: server, visits, backend: Backend::start(Protocol::OtlpHttp), list, interval }
+        Self { _server: server, visits, before_last_two, backend: Backend::start(Protocol::OtlpHttp), list, interval }
     }
 
     fn config(&self, index: u32, count: u32) -> Value {
+        let exporter = with(with(self.backend.exporter(), "compression", "none"), "sending_queue.queue_size", 100_000);
         json!({
             "receivers": {"pprof": {
                 "interval": self.interval,
@@ -59,7 +68,7 @@ impl Fleet {
                 "sharding": {"index": format!("profpipe-{index}"), "count": count},
             }},
             "processors": {"delta": {}},
-            "exporters": {"otlp_http": with(self.backend.exporter(), "compression", "none")},
+            "exporters": {"otlp_http": exporter},
             "service": {
                 "admin": {"endpoint": "127.0.0.1:0"},
                 "reload": {"watch": false},
@@ -70,6 +79,12 @@ impl Fleet {
 
     fn visits(&self) -> Visits {
         self.visits.lock().unwrap().clone()
+    }
+
+    /// From now on a target leaves a shard's third scrape in a row unanswered. So the work has an end, and a machine
+    /// that is too slow for the interval still gets through it.
+    fn answer_twice_more(&self) {
+        self.before_last_two.set(self.visits()).unwrap();
     }
 
     /// Waits until `wanted` holds for `goal` targets, given their numbers and visits. A slow machine may take
@@ -86,9 +101,9 @@ impl Fleet {
     #[track_caller]
     fn assert_no_spike(&self) -> BTreeMap<usize, usize> {
         let mut deltas = BTreeMap::new();
-        for delivery in
-            self.backend.deliveries().iter().filter(|delivery| delivery.column.sample_type == "alloc_objects")
-        {
+        let requests = self.backend.requests();
+        let deliveries = requests.iter().filter(|request| request.accepted).flat_map(|request| &request.deliveries);
+        for delivery in deliveries.filter(|delivery| delivery.column.sample_type == "alloc_objects") {
             let instance = &delivery.labels["service.instance.id"];
             assert_eq!(delivery.column.total(), 1, "a delta of {instance}");
             *deltas.entry(instance.rsplit('/').next().unwrap().parse().unwrap()).or_default() += 1;
@@ -125,6 +140,7 @@ fn three_shards_scrape_each_target_once_and_a_fourth_takes_a_quarter() {
     for (index, shard) in (0..).zip(&shards) {
         shard.reload(fleet.config(index, 4));
     }
+    fleet.answer_twice_more();
     // It needs two scrapes of each target and the others one, so at their pace they would do a round in vain.
     shards.push(Home::new().run(with(fleet.config(3, 4), "receivers.pprof.interval", "4s")));
     shards[3].wait_until("four shards have all targets", || active(&shards[3..]) > 0 && active(&shards) == TARGETS);
