@@ -21,9 +21,11 @@ impl Footprint {
         let anonymous = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         let kibibytes: f64 = anonymous.trim_end_matches("kB").trim().parse().unwrap();
         let metrics = profpipe.metrics();
-        let names = ["profpipe_symbolize_cache_bytes", "process_open_fds", "profpipe_tasks", "process_threads"];
-        let [cache_bytes, descriptors, tasks, threads] = names.map(|name| metrics.matching(name, &[])[0].value);
-        let symbol_cache = cache_bytes / 1024.0 / 1024.0;
+        let [descriptors, tasks, threads] =
+            ["process_open_fds", "profpipe_tasks", "process_threads"].map(|name| metrics.matching(name, &[])[0].value);
+        // It is absent until the first profile after a restart.
+        let cache = metrics.matching("profpipe_symbolize_cache_bytes", &[]);
+        let symbol_cache = cache.first().map_or(0.0, |bytes| bytes.value / 1024.0 / 1024.0);
         Self { figures: [kibibytes / 1024.0, descriptors, tasks, threads], symbol_cache }
     }
 }
