@@ -96,14 +96,17 @@ impl Fleet {
         (0..self.targets.len()).map(|n| self.backend.column(&format!("s{n}"), sample_type).total()).collect()
     }
 
-    /// Takes the backend away until the condition holds, and requires that all growth arrives afterwards.
-    fn outage(&mut self, profpipe: &Profpipe, is_long_enough: impl FnMut() -> bool) {
+    /// Takes the backend away until `offered` is above [`LIMIT`], and requires that all growth arrives afterwards.
+    fn outage(&mut self, profpipe: &Profpipe, offered: impl Fn() -> usize) {
         profpipe.wait_until("each has a baseline", || self.totals("inuse_objects").iter().all(|total| *total > 0));
         self.backend.stop();
         self.allocate(70);
-        profpipe.wait_until("the outage has lasted", is_long_enough);
+        profpipe.wait_for_count("the outage has lasted", LIMIT + 1, offered);
         self.allocate(7);
         self.backend.resume();
+        let accounts = profpipe.accounts(EXPORTER);
+        let backlog = (accounts.sent + accounts.queued) as usize;
+        profpipe.wait_for_count("the backlog is sent", backlog, || profpipe.accounts(EXPORTER).sent as usize);
         profpipe.wait_until("all growth arrives", || self.totals("alloc_objects").iter().all(|total| *total >= 77));
         assert_eq!(self.totals("alloc_objects"), [77; 8]);
         assert_eq!(profpipe.accounts(EXPORTER).dropped, 0);
@@ -114,7 +117,7 @@ impl Fleet {
 /// Runs a fleet of large profiles through an outage that would queue more than [`LIMIT`].
 fn overload(fleet: &mut Fleet, profpipe: &Profpipe) {
     let queued = || profpipe.metric("profpipe_exporter_queued_bytes", &[]) as usize;
-    fleet.outage(profpipe, || queued() + shed(profpipe, "queues") as usize * 2 * MIB > LIMIT);
+    fleet.outage(profpipe, || queued() + shed(profpipe, "queues") as usize * 2 * MIB);
 }
 
 #[test]

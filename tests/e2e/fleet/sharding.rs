@@ -87,14 +87,11 @@ impl Fleet {
         self.before_last_two.set(self.visits()).unwrap();
     }
 
-    /// Waits until `wanted` holds for `goal` targets, given their numbers and visits. A slow machine may take
-    /// as long as it likes, provided that it gets on.
+    /// Waits until `wanted` holds for `goal` targets, given their numbers and visits.
     #[track_caller]
     fn wait_for(&self, profpipe: &Profpipe, goal: usize, what: &str, wanted: impl Fn(usize, &[u32]) -> bool) {
         let count = || self.visits.lock().unwrap().iter().enumerate().filter(|(n, seen)| wanted(*n, seen)).count();
-        while let Some(reached) = Some(count()).filter(|reached| *reached < goal) {
-            profpipe.wait_until(&format!("{what} ({reached} of {goal})"), || count() > reached);
-        }
+        profpipe.wait_for_count(what, goal, count);
     }
 
     /// Requires that no delta is more than one scrape's, and returns how many there were of each target.
@@ -149,10 +146,7 @@ fn three_shards_scrape_each_target_once_and_a_fourth_takes_a_quarter() {
     fleet.wait_for(&shards[3], moved, "the new shard has scraped its targets", |_, visits| visits.contains(&3));
     fleet.wait_for(&shards[3], TARGETS, "every target has a delta", |_, visits| streak(visits) >= 2);
     // On a busy machine the replies are processed long after the visits.
-    let arrived = || fleet.assert_no_spike().len();
-    while let Some(reached) = Some(arrived()).filter(|reached| *reached < TARGETS) {
-        shards[3].wait_until(&format!("every delta has arrived ({reached} so far)"), || arrived() > reached);
-    }
+    shards[3].wait_for_count("every delta has arrived", TARGETS, || fleet.assert_no_spike().len());
     std::thread::scope(|scope| shards.iter().for_each(|shard| drop(scope.spawn(|| shard.terminate()))));
 
     for visits in fleet.visits() {

@@ -185,6 +185,19 @@ impl Profpipe {
         }
     }
 
+    /// Waits until `count` reaches `goal`. A slow machine may take as long as it likes, provided that it gets on.
+    #[track_caller]
+    pub(crate) fn wait_for_count(&self, what: &str, goal: usize, count: impl Fn() -> usize) {
+        let mut reached = count();
+        while reached < goal {
+            let before = reached;
+            self.wait_until(&format!("{what} ({reached} of {goal})"), || {
+                reached = count();
+                reached > before
+            });
+        }
+    }
+
     /// The admin server's address, once it is logged. Configure it as `127.0.0.1:0`.
     #[track_caller]
     pub(crate) fn admin(&self) -> SocketAddr {
