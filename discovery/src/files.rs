@@ -208,9 +208,11 @@ pub fn matches(glob: &str) -> impl Iterator<Item = glob::GlobResult> {
     let dotted = |path: &Path| {
         path.iter().filter(|name| name.as_encoded_bytes().starts_with(b".") && *name != "." && *name != "..").count()
     };
-    let named = dotted(Path::new(glob));
-    let all = glob::glob(glob).into_iter().flatten();
-    all.filter(move |matched| dotted(matched.as_deref().unwrap_or_else(glob::GlobError::path)) <= named)
+    let (in_whole, in_directories) = (dotted(Path::new(glob)), Path::new(glob).parent().map_or(0, dotted));
+    glob::glob(glob).into_iter().flatten().filter(move |matched| match matched {
+        Ok(path) => dotted(path) <= in_whole,
+        Err(error) => dotted(error.path()) <= in_directories,
+    })
 }
 
 #[cfg(test)]
@@ -268,6 +270,8 @@ mod tests {
             }
             let looks = rig.looks(3);
             assert_eq!(looks, ["1", "unreadable"][..1 + usize::from(is_fault)], "{name}");
+            let of_drafts = format!("{}/**/.draft", rig.directory.path().display());
+            assert_eq!(matches(&of_drafts).any(|matched| matched.is_err()), is_fault, "{name}");
         }
     }
 
