@@ -15,18 +15,22 @@ mod tap;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use profpipe_pipeline::{AdminSettings, Host, Metrics, Plan, Rejection, lock};
 use profpipe_transport::{Method, ServerRequest, ServerResponse, StatusCode};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::reply::{error, response, text, wrong_method};
 
 /// Asks the main loop to reload, and to say how that went.
 pub(crate) type ReloadRequest = oneshot::Sender<Result<Plan, Rejection>>;
+
+/// A start takes a moment, unless the disk of the configuration's cache hangs.
+const MAX_START_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Admin(Arc<State>);
 
@@ -44,8 +48,8 @@ struct State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     NotReady,
-    /// The first components are being put in place, which takes a moment.
-    Starting,
+    /// Since then, the first components are being put in place.
+    Starting(Instant),
     Ready,
 }
 
@@ -78,7 +82,7 @@ impl Admin {
     /// Unless it is ready, holds requests until [`Self::set_ready`], so that none sees half a host.
     pub(crate) fn expect_start(&self) {
         if *self.0.phase.borrow() == Phase::NotReady {
-            self.0.phase.send_replace(Phase::Starting);
+            self.0.phase.send_replace(Phase::Starting(Instant::now()));
         }
     }
 
@@ -116,6 +120,12 @@ impl State {
         lock(&self.server)
     }
 
+    async fn started(&self) {
+        let mut phases = self.phase.subscribe();
+        let Phase::Starting(since) = *phases.borrow() else { return };
+        timeout_at(since + MAX_START_WAIT, phases.changed()).await.ok();
+    }
+
     async fn answer(self: Arc<Self>, request: ServerRequest, peer: SocketAddr) -> ServerResponse {
         let Some(settings) = self.server().as_ref().map(|server| server.settings.clone()) else {
             return text(StatusCode::SERVICE_UNAVAILABLE, "the admin server is stopping");
@@ -125,9 +135,10 @@ impl State {
         if !is_open && let Err(denial) = access::check(&request, peer, settings.token.as_ref()) {
             return denial.response(path);
         }
-        let mut phases = self.phase.subscribe();
-        let is_settled = |phase: &Phase| *phase != Phase::Starting || path == "/healthz";
-        let is_ready = phases.wait_for(is_settled).await.is_ok_and(|phase| *phase == Phase::Ready);
+        if path != "/healthz" {
+            self.started().await;
+        }
+        let is_ready = *self.phase.borrow() != Phase::NotReady;
         let query = request.uri().query().unwrap_or_default();
         if let Some(response) = self.api.answer(method, path, query, is_ready).await {
             return response;
