@@ -72,10 +72,13 @@ impl Environment {
         Self { record: Arc::new(Mutex::new(record)), ..self.clone() }
     }
 
-    /// The files that now hold something else than they last did here. It reads them.
-    pub fn renewed(&self) -> BTreeSet<PathBuf> {
-        let differs = |(path, then): &(PathBuf, Vec<u8>)| read_regular_file(path).is_ok_and(|now| now != *then);
-        self.last_contents().into_iter().filter(differs).map(|(path, _)| path).collect()
+    /// The files that now hold something else than they last did here, each with a hash of that. It reads them.
+    pub fn renewed(&self) -> BTreeMap<PathBuf, u64> {
+        let renewed = |(path, then): (PathBuf, Vec<u8>)| {
+            let now = outcome(&read_regular_file(&path)).ok()?;
+            (Ok(now) != outcome(&Ok(then))).then_some((path, now))
+        };
+        self.last_contents().into_iter().filter_map(renewed).collect()
     }
 
     fn last_contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {

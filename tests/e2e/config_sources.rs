@@ -172,7 +172,7 @@ fn a_file_with_wrong_content_keeps_its_last_good_one_while_the_others_rotate() {
         wait_for_version(&scene, &profpipe, name);
     }
     scene.assert_exact(&profpipe);
-    assert_eq!(profpipe.metric(SUCCESSFUL, &[]), 0.0);
+    assert_eq!((profpipe.metric(SUCCESSFUL, &[]), profpipe.log_lines("keeps what it last read").len()), (0.0, 1));
 
     scene.backend().set(Behaviour::RequireBearer("secret-3".to_owned()));
     scene.home.write("secrets/token", "secret-3");

@@ -15,7 +15,7 @@ pub(super) type Held = BTreeMap<PathBuf, Error>;
 
 /// Of the files that have changed since `good` read them, those with whose new content `check` fails.
 pub(super) fn unusable_files(good: &Environment, check: impl Fn(&Environment) -> Result<(), Error>) -> Held {
-    let renewed = good.renewed();
+    let renewed: BTreeSet<PathBuf> = good.renewed().into_keys().collect();
     let mut held = renewed.clone();
     // Holding is not needed if all is well, and no cure if the last contents fail too.
     if check(&good.holding(BTreeSet::new())).is_ok() || check(&good.holding(held.clone())).is_err() {
@@ -27,7 +27,11 @@ pub(super) fn unusable_files(good: &Environment, check: impl Fn(&Environment) ->
     };
     let mut unusable: Held =
         renewed.into_iter().filter_map(|path| release(&[&path]).err().map(|error| (path, error))).collect();
-    // A certificate and its key are right only together.
+    // Certificates and their keys are right only together: all of them if there is one culprit, or else in pairs.
+    if let Some(culprit) = unusable.keys().find(|path| check(&good.holding([(*path).clone()].into())).is_ok()).cloned()
+    {
+        unusable.retain(|path, _| *path == culprit);
+    }
     if unusable.len() <= MAX_FILES_TO_PAIR {
         let paths: Vec<PathBuf> = unusable.keys().cloned().collect();
         for (position, first) in paths.iter().enumerate() {
@@ -37,4 +41,39 @@ pub(super) fn unusable_files(good: &Environment, check: impl Fn(&Environment) ->
         }
     }
     unusable
+}
+
+#[cfg(test)]
+mod tests {
+    use profpipe_config::{Source, load};
+
+    use super::*;
+
+    /// Gives each of `files` new content, and returns those that are held. `wrong` ones must not be new, and the
+    /// files of each group must be equal.
+    fn held(files: usize, wrong: &[usize], groups: &[&[usize]]) -> Vec<usize> {
+        let directory = tempfile::tempdir().unwrap();
+        let paths: Vec<_> = (0..files).map(|n| directory.path().join(n.to_string())).collect();
+        let text: String = paths.iter().map(|path| format!("- ${{file:{}}}\n", path.display())).collect();
+        let check = |env: &Environment| {
+            let root = load(&[Source::new("test", format!("list:\n{text}"))], &[], env)?;
+            let values: Vec<String> = root.get("list").unwrap().deserialize()?;
+            let is_right = wrong.iter().all(|n| values[*n] == "old")
+                && groups.iter().all(|group| group.iter().all(|n| values[*n] == values[group[0]]));
+            if is_right { Ok(()) } else { root.deserialize::<u8>().map(drop) }
+        };
+        let good = Environment::system();
+        paths.iter().for_each(|path| std::fs::write(path, "old").unwrap());
+        check(&good).unwrap();
+        paths.iter().for_each(|path| std::fs::write(path, "new").unwrap());
+        let held = unusable_files(&good, check);
+        (0..files).filter(|n| held.contains_key(&paths[*n])).collect()
+    }
+
+    #[test]
+    fn only_the_wrong_files_are_held() {
+        assert_eq!(held(3, &[], &[&[0, 1]]), [0; 0]);
+        assert_eq!(held(5, &[1], &[&[0, 2, 3]]), [1]);
+        assert_eq!(held(7, &[0, 4], &[&[1, 5], &[2, 3]]), [0, 4]);
+    }
 }

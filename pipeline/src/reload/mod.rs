@@ -28,6 +28,8 @@ use crate::{Blueprint, Counter, Faults, Gauge, Host, Metrics, Plan, Prepared, Re
 const SETTLE_TIME: Duration = Duration::from_millis(150);
 /// A file that never rests, or that its writer never closes, is taken as it is after this long.
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(10);
+/// How often the files to hold are sought, if some are written during the search.
+const MAX_SEARCHES: usize = 5;
 /// How often a remote source is asked while nothing at all is running.
 const FETCH_INTERVAL_WHILE_WAITING: Duration = Duration::from_secs(3);
 
@@ -80,6 +82,8 @@ pub struct Reloader {
     last_good: Option<Reading>,
     /// The last reading of the sources, with why it was rejected if it was.
     latest: Option<(Reading, Option<Rejection>)>,
+    /// The files that the last change held, which are not logged again.
+    held: Held,
     hints: FileHints,
     next_poll: Instant,
     next_fetch: Instant,
@@ -103,6 +107,7 @@ impl Reloader {
             hash: None,
             last_good: None,
             latest: None,
+            held: Held::new(),
             hints: FileHints::default(),
             next_poll: Instant::now(),
             next_fetch: Instant::now(),
@@ -181,7 +186,7 @@ impl Reloader {
         let is_fallback = change.occasion == Occasion::Fallback;
         let has_same_texts = self.latest.as_ref().is_some_and(|(latest, _)| latest.texts == change.reading.texts);
         let known = self.rejection().filter(|_| is_fallback || has_same_texts).cloned();
-        for (path, error) in &change.held {
+        for (path, error) in change.held.iter().filter(|(path, error)| self.held.get(*path) != Some(*error)) {
             let keeps = format!("the last good configuration keeps what it last read in {}", path.display());
             match &known {
                 // One mistake gets one error or warning.
@@ -254,14 +259,26 @@ impl Reloader {
 
     fn check(&self, texts: Result<ConfigTexts, Error>, occasion: Occasion) -> Change {
         let check = |env: &Environment| texts.as_ref().map_err(Error::clone)?.check(&self.registry, env);
-        let (env, held) = match self.last_good.as_ref().filter(|_| occasion == Occasion::Fallback) {
-            Some(good) => {
-                let held = held::unusable_files(&good.env, |env| check(env).map(drop));
-                (good.env.holding(held.keys().cloned().collect()), held)
-            }
-            None => (Environment::system(), Held::new()),
+        let change = |env: Environment, held: Held| Change {
+            blueprint: check(&env),
+            reading: Reading { texts: texts.clone(), env },
+            occasion,
+            held,
         };
-        Change { blueprint: check(&env), reading: Reading { texts, env }, occasion, held }
+        let Some(good) = self.last_good.as_ref().filter(|_| occasion == Occasion::Fallback) else {
+            return change(Environment::system(), Held::new());
+        };
+        let mut searches = 0;
+        loop {
+            let before = good.env.renewed();
+            let held = held::unusable_files(&good.env, |env| check(env).map(drop));
+            let change = change(good.env.holding(held.keys().cloned().collect()), held);
+            searches += 1;
+            // The reading would pass for settled, though the search went by a file's earlier content.
+            if good.env.renewed() == before || searches == MAX_SEARCHES {
+                return change;
+            }
+        }
     }
 
     fn rejection(&self) -> Option<&Rejection> {
@@ -270,14 +287,14 @@ impl Reloader {
 
     /// Prepares and commits, and remembers how that went.
     fn switch(&mut self, change: Change, host: &mut Host, on_commit: &impl Fn(&Prepared)) -> Result<Plan, Rejection> {
-        let Change { reading, blueprint, occasion, .. } = change;
+        let Change { reading, blueprint, occasion, held } = change;
         let (is_first, hash) = (self.hash.is_none(), reading.texts.as_ref().ok().map(ConfigTexts::hash));
         let prepared =
             blueprint.map_err(Rejection::Invalid).and_then(|b| host.prepare(b).map_err(Rejection::CannotStart));
         let outcome = prepared.map(|prepared| self.commit(prepared, &reading, host, on_commit));
         // A fallback also after a failure, so that the same broken file is not tried at every look.
         if outcome.is_ok() || occasion == Occasion::Fallback {
-            self.last_good = Some(reading.clone());
+            (self.last_good, self.held) = (Some(reading.clone()), held);
         }
         if occasion != Occasion::Fallback {
             self.last_successful.set(&[], outcome.is_ok().into());
