@@ -26,17 +26,24 @@ pub struct Environment {
 struct Record {
     /// The first outcome is kept, so a file that changes between two reads counts as changed.
     files: BTreeMap<PathBuf, Outcome>,
-    /// What stands in for a file that is unreadable or blank.
-    remembered: BTreeMap<PathBuf, Vec<u8>>,
-    /// Of the files that were neither.
+    /// What each file last read as, unless it was always unreadable or blank. Those of a snapshot are here at once.
     contents: BTreeMap<PathBuf, Vec<u8>>,
-    /// The files that read as remembered, whatever they hold.
-    held: BTreeSet<PathBuf>,
+    /// What a snapshot found in these files. They read as in `contents`, and not from the disk.
+    pinned: BTreeMap<PathBuf, Outcome>,
     stubbed: BTreeSet<String>,
 }
 
 /// The hash of a file's content, or why there is none.
 type Outcome = Result<u64, io::ErrorKind>;
+
+/// The files that an [`Environment`] has read, as they were then and as they are at one later moment.
+pub struct Snapshot {
+    env: Environment,
+    last: BTreeMap<PathBuf, Vec<u8>>,
+    outcomes: BTreeMap<PathBuf, Outcome>,
+    /// Only what is readable, is not blank, and differs from `last`.
+    renewed: BTreeMap<PathBuf, Vec<u8>>,
+}
 
 impl Environment {
     /// This process's variables and file system.
@@ -64,26 +71,16 @@ impl Environment {
         Self { record: Arc::default(), ..self.clone() }
     }
 
-    /// Like [`fresh`](Self::fresh), but a file reads as it last did here if it has become unreadable or blank, or is
-    /// one of `held`.
-    #[must_use]
-    pub fn holding(&self, held: BTreeSet<PathBuf>) -> Self {
-        let record = Record { remembered: self.last_contents(), held, ..Record::default() };
-        Self { record: Arc::new(Mutex::new(record)), ..self.clone() }
-    }
-
-    /// The files that now hold something else than they last did here, each with a hash of that. It reads them.
-    pub fn renewed(&self) -> BTreeMap<PathBuf, u64> {
-        let renewed = |(path, then): (PathBuf, Vec<u8>)| {
-            let now = outcome(&read_regular_file(&path)).ok()?;
-            (Ok(now) != outcome(&Ok(then))).then_some((path, now))
-        };
-        self.last_contents().into_iter().filter_map(renewed).collect()
-    }
-
-    fn last_contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
-        let record = self.record();
-        record.remembered.clone().into_iter().chain(record.contents.clone()).collect()
+    /// Reads the files again, once each.
+    pub fn snapshot(&self) -> Snapshot {
+        let last = self.record().contents.clone();
+        let (mut outcomes, mut renewed) = (BTreeMap::new(), BTreeMap::new());
+        for (path, then) in &last {
+            let content = read_regular_file(path);
+            outcomes.insert(path.clone(), outcome(&content));
+            renewed.extend(content.ok().filter(|now| !is_blank(now) && now != then).map(|now| (path.clone(), now)));
+        }
+        Snapshot { env: self.fresh(), last, outcomes, renewed }
     }
 
     /// What was stood in for, as `env:NAME` or `file:PATH`, sorted.
@@ -110,16 +107,17 @@ impl Environment {
     }
 
     pub(crate) fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let content = read_regular_file(path);
-        let mut record = self.record();
-        record.files.entry(path.into()).or_insert(outcome(&content));
-        match content {
-            Ok(bytes) if !bytes.trim_ascii().is_empty() && !record.held.contains(path) => {
-                record.contents.insert(path.into(), bytes.clone());
-                Ok(bytes)
-            }
-            unusable => record.remembered.get(path).cloned().map_or(unusable, Ok),
+        let record = &mut *self.record();
+        if let Some((found, content)) = record.pinned.get(path).zip(record.contents.get(path)) {
+            record.files.insert(path.into(), *found);
+            return Ok(content.clone());
         }
+        let content = read_regular_file(path);
+        record.files.entry(path.into()).or_insert(outcome(&content));
+        if let Some(bytes) = content.as_ref().ok().filter(|bytes| !is_blank(bytes)) {
+            record.contents.insert(path.into(), bytes.clone());
+        }
+        content
     }
 
     /// Like `read`, but gives `None` for an absent file that a stub stands in for.
@@ -148,6 +146,23 @@ impl Environment {
     }
 }
 
+impl Snapshot {
+    /// The files that have got other content. One that has become unreadable or blank has not.
+    pub fn renewed(&self) -> BTreeSet<PathBuf> {
+        self.renewed.keys().cloned().collect()
+    }
+
+    /// A fresh environment in which each file reads as it last did, unless it was renewed and is not `held`.
+    ///
+    /// [`Environment::changed`] then compares the disk with the snapshot.
+    pub fn holding(&self, held: &BTreeSet<PathBuf>) -> Environment {
+        let mut contents = self.last.clone();
+        contents.extend(self.renewed.clone().into_iter().filter(|(path, _)| !held.contains(path)));
+        let record = Record { contents, pinned: self.outcomes.clone(), ..Record::default() };
+        Environment { record: Arc::new(Mutex::new(record)), ..self.env.clone() }
+    }
+}
+
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Environment").field("stubs_missing", &self.stubs_missing).finish_non_exhaustive()
@@ -156,6 +171,10 @@ impl fmt::Debug for Environment {
 
 fn outcome(content: &io::Result<Vec<u8>>) -> Outcome {
     content.as_deref().map(xxh3_64).map_err(io::Error::kind)
+}
+
+fn is_blank(content: &[u8]) -> bool {
+    content.trim_ascii().is_empty()
 }
 
 fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {

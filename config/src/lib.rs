@@ -40,7 +40,7 @@ mod suggest;
 mod value;
 mod yaml;
 
-pub use environment::Environment;
+pub use environment::{Environment, Snapshot};
 pub use error::Error;
 pub use limits::MAX_FILE_SIZE;
 pub use load::{hash, load, parse_literal};

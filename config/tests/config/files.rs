@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use profpipe_config::{FileContent, Source};
+use profpipe_config::{Environment, FileContent, Source};
 use tempfile::tempdir;
 
 use crate::settings::{Settings, env, node_in, settings_in};
@@ -94,6 +94,33 @@ fn changes_are_judged_by_content_also_for_a_file_that_was_absent() {
     assert!(env.changed());
     fs::remove_file(&token).unwrap();
     assert!(env.changed());
+}
+
+#[test]
+fn a_snapshot_stands_still_and_a_later_write_counts_as_a_change() {
+    let dir = tempdir().unwrap();
+    let paths = ["renewed", "blank", "gone", "same"].map(|name| dir.path().join(name));
+    let text: String = paths.iter().map(|path| format!("- ${{file:{}}}\n", path.display())).collect();
+    let values = |env: &Environment| -> Vec<String> {
+        node_in(&format!("list:\n{text}"), env).unwrap().get("list").unwrap().deserialize().unwrap()
+    };
+    paths.iter().for_each(|path| fs::write(path, "old").unwrap());
+    let good = env(&[]);
+    assert_eq!(values(&good), ["old"; 4]);
+
+    fs::write(&paths[0], "new").unwrap();
+    fs::write(&paths[1], "\n").unwrap();
+    fs::remove_file(&paths[2]).unwrap();
+    let snapshot = good.snapshot();
+    assert_eq!(snapshot.renewed(), [paths[0].clone()].into());
+    let holding = snapshot.holding(&snapshot.renewed());
+    assert_eq!((values(&holding), holding.changed()), (vec!["old".to_owned(); 4], false));
+    assert_eq!(holding.snapshot().renewed(), snapshot.renewed());
+
+    fs::write(&paths[0], "newer").unwrap();
+    let late = snapshot.holding(&[].into());
+    assert_eq!(values(&late), ["new", "old", "old", "old"]);
+    assert!(late.changed());
 }
 
 #[cfg(unix)]

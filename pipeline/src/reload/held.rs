@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use profpipe_config::{Environment, Error};
+use profpipe_config::{Environment, Error, Snapshot};
 
 /// Each try checks the whole configuration, so pairs are not tried among more files than this.
 const MAX_FILES_TO_PAIR: usize = 12;
@@ -13,23 +13,22 @@ const MAX_FILES_TO_PAIR: usize = 12;
 /// The files that keep their last content, each with what is wrong with its new one.
 pub(super) type Held = BTreeMap<PathBuf, Error>;
 
-/// Of the files that have changed since `good` read them, those with whose new content `check` fails.
-pub(super) fn unusable_files(good: &Environment, check: impl Fn(&Environment) -> Result<(), Error>) -> Held {
-    let renewed: BTreeSet<PathBuf> = good.renewed().into_keys().collect();
-    let mut held = renewed.clone();
-    // Holding is not needed if all is well, and no cure if the last contents fail too.
-    if check(&good.holding(BTreeSet::new())).is_ok() || check(&good.holding(held.clone())).is_err() {
+/// Of renewed files that fail `check` when all are taken, those that must be held for it to pass.
+pub(super) fn unusable_files(files: &Snapshot, check: impl Fn(&Environment) -> Result<(), Error>) -> Held {
+    let check = |held: &BTreeSet<PathBuf>| check(&files.holding(held));
+    let mut held = files.renewed();
+    // Holding is no cure if the last contents fail too.
+    if check(&held).is_err() {
         return Held::new();
     }
     let mut release = |paths: &[&PathBuf]| {
-        let others: BTreeSet<PathBuf> = held.iter().filter(|path| !paths.contains(path)).cloned().collect();
-        check(&good.holding(others.clone())).map(|()| held = others)
+        let others = held.iter().filter(|path| !paths.contains(path)).cloned().collect();
+        check(&others).map(|()| held = others)
     };
     let mut unusable: Held =
-        renewed.into_iter().filter_map(|path| release(&[&path]).err().map(|error| (path, error))).collect();
+        files.renewed().into_iter().filter_map(|path| release(&[&path]).err().map(|error| (path, error))).collect();
     // Certificates and their keys are right only together: all of them if there is one culprit, or else in pairs.
-    if let Some(culprit) = unusable.keys().find(|path| check(&good.holding([(*path).clone()].into())).is_ok()).cloned()
-    {
+    if let Some(culprit) = unusable.keys().find(|path| check(&[(*path).clone()].into()).is_ok()).cloned() {
         unusable.retain(|path, _| *path == culprit);
     }
     if unusable.len() <= MAX_FILES_TO_PAIR {
@@ -66,7 +65,7 @@ mod tests {
         paths.iter().for_each(|path| std::fs::write(path, "old").unwrap());
         check(&good).unwrap();
         paths.iter().for_each(|path| std::fs::write(path, "new").unwrap());
-        let held = unusable_files(&good, check);
+        let held = unusable_files(&good.snapshot(), check);
         (0..files).filter(|n| held.contains_key(&paths[*n])).collect()
     }
 

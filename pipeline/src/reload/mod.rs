@@ -28,8 +28,6 @@ use crate::{Blueprint, Counter, Faults, Gauge, Host, Metrics, Plan, Prepared, Re
 const SETTLE_TIME: Duration = Duration::from_millis(150);
 /// A file that never rests, or that its writer never closes, is taken as it is after this long.
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(10);
-/// How often the files to hold are sought, if some are written during the search.
-const MAX_SEARCHES: usize = 5;
 /// How often a remote source is asked while nothing at all is running.
 const FETCH_INTERVAL_WHILE_WAITING: Duration = Duration::from_secs(3);
 
@@ -268,16 +266,11 @@ impl Reloader {
         let Some(good) = self.last_good.as_ref().filter(|_| occasion == Occasion::Fallback) else {
             return change(Environment::system(), Held::new());
         };
-        let mut searches = 0;
-        loop {
-            let before = good.env.renewed();
-            let held = held::unusable_files(&good.env, |env| check(env).map(drop));
-            let change = change(good.env.holding(held.keys().cloned().collect()), held);
-            searches += 1;
-            // The reading would pass for settled, though the search went by a file's earlier content.
-            if good.env.renewed() == before || searches == MAX_SEARCHES {
-                return change;
-            }
+        let files = good.env.snapshot();
+        let holding = |held: Held| change(files.holding(&held.keys().cloned().collect()), held);
+        match holding(Held::new()) {
+            all_renewed if all_renewed.blueprint.is_ok() => all_renewed,
+            _ => holding(held::unusable_files(&files, |env| check(env).map(drop))),
         }
     }
 
