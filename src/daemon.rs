@@ -62,7 +62,7 @@ async fn serve(arguments: RunArguments, registry: Registry, logging: &Logging) -
     let mut reloader = Reloader::new(arguments.config.sources(), registry, arguments.config_cache, &metrics);
     let on_commit = |prepared: &Prepared| {
         logging.apply(prepared.blueprint().logs());
-        admin.expect_start();
+        admin.readiness().expect_start();
         admin.apply(prepared.blueprint().admin().zip(prepared.admin_listener()));
     };
 
@@ -80,7 +80,7 @@ async fn serve(arguments: RunArguments, registry: Registry, logging: &Logging) -
             tokio::spawn(targets::advise(host.status().clone()));
         }
         loop {
-            admin.set_ready(host.blueprint().is_some());
+            admin.readiness().set(host.blueprint().is_some());
             if host.blueprint().is_none() {
                 let standby = reloader.standby_admin(&host);
                 admin.apply(standby.as_ref().map(|(settings, listener)| (settings, listener)));
@@ -101,7 +101,7 @@ async fn serve(arguments: RunArguments, registry: Registry, logging: &Logging) -
         () = stop.received() => tracing::info!("stopping: delivering what is queued"),
     }
 
-    admin.set_ready(false);
+    admin.readiness().set(false);
     drop(reload_requests);
     let losses = tokio::select! {
         losses = host.shut_down() => losses,

@@ -8,6 +8,7 @@ mod page;
 mod process_metrics;
 mod profiles;
 mod query;
+mod readiness;
 mod reply;
 #[cfg(feature = "self-profiling")]
 mod self_profile;
@@ -15,22 +16,19 @@ mod tap;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use profpipe_pipeline::{AdminSettings, Host, Metrics, Plan, Rejection, lock};
 use profpipe_transport::{Method, ServerRequest, ServerResponse, StatusCode};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::readiness::Readiness;
 use self::reply::{error, response, text, wrong_method};
 
 /// Asks the main loop to reload, and to say how that went.
 pub(crate) type ReloadRequest = oneshot::Sender<Result<Plan, Rejection>>;
-
-/// A start takes a moment, unless the disk of the configuration's cache hangs.
-const MAX_START_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Admin(Arc<State>);
 
@@ -41,16 +39,8 @@ struct State {
     taps: tap::TapStreams,
     started: SystemTime,
     reloads: mpsc::Sender<ReloadRequest>,
-    phase: watch::Sender<Phase>,
+    readiness: Readiness,
     server: Mutex<Option<Server>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    NotReady,
-    /// Since then, the first components are being put in place.
-    Starting(Instant),
-    Ready,
 }
 
 struct Server {
@@ -69,21 +59,13 @@ impl Admin {
             taps: tap::TapStreams::new(Arc::clone(host.taps()), Arc::clone(host.memory())),
             started,
             reloads,
-            phase: watch::Sender::new(Phase::NotReady),
+            readiness: Readiness::default(),
             server: Mutex::default(),
         }))
     }
 
-    /// Ready means that the pipelines run. It never depends on a target or a backend.
-    pub(crate) fn set_ready(&self, is_ready: bool) {
-        self.0.phase.send_replace(if is_ready { Phase::Ready } else { Phase::NotReady });
-    }
-
-    /// Unless it is ready, holds requests until [`Self::set_ready`], so that none sees half a host.
-    pub(crate) fn expect_start(&self) {
-        if *self.0.phase.borrow() == Phase::NotReady {
-            self.0.phase.send_replace(Phase::Starting(Instant::now()));
-        }
+    pub(crate) fn readiness(&self) -> &Readiness {
+        &self.0.readiness
     }
 
     /// Starts, changes, moves or stops the server.
@@ -120,12 +102,6 @@ impl State {
         lock(&self.server)
     }
 
-    async fn started(&self) {
-        let mut phases = self.phase.subscribe();
-        let Phase::Starting(since) = *phases.borrow() else { return };
-        timeout_at(since + MAX_START_WAIT, phases.changed()).await.ok();
-    }
-
     async fn answer(self: Arc<Self>, request: ServerRequest, peer: SocketAddr) -> ServerResponse {
         let Some(settings) = self.server().as_ref().map(|server| server.settings.clone()) else {
             return text(StatusCode::SERVICE_UNAVAILABLE, "the admin server is stopping");
@@ -135,10 +111,8 @@ impl State {
         if !is_open && let Err(denial) = access::check(&request, peer, settings.token.as_ref()) {
             return denial.response(path);
         }
-        if path != "/healthz" {
-            self.started().await;
-        }
-        let is_ready = *self.phase.borrow() != Phase::NotReady;
+        // Liveness does not wait for a start.
+        let is_ready = path != "/healthz" && self.readiness.is_ready().await;
         let query = request.uri().query().unwrap_or_default();
         if let Some(response) = self.api.answer(method, path, query, is_ready).await {
             return response;
