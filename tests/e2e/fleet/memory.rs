@@ -95,29 +95,25 @@ impl Fleet {
     fn totals(&self, sample_type: &str) -> Vec<i64> {
         (0..self.targets.len()).map(|n| self.backend.column(&format!("s{n}"), sample_type).total()).collect()
     }
-
-    /// Takes the backend away until `offered` is above [`LIMIT`], and requires that all growth arrives afterwards.
-    fn outage(&mut self, profpipe: &Profpipe, offered: impl Fn() -> usize) {
-        profpipe.wait_until("each has a baseline", || self.totals("inuse_objects").iter().all(|total| *total > 0));
-        self.backend.stop();
-        self.allocate(70);
-        profpipe.wait_for_count("the outage has lasted", LIMIT + 1, offered);
-        self.allocate(7);
-        self.backend.resume();
-        let accounts = profpipe.accounts(EXPORTER);
-        let backlog = (accounts.sent + accounts.queued) as usize;
-        profpipe.wait_for_count("the backlog is sent", backlog, || profpipe.accounts(EXPORTER).sent as usize);
-        profpipe.wait_until("all growth arrives", || self.totals("alloc_objects").iter().all(|total| *total >= 77));
-        assert_eq!(self.totals("alloc_objects"), [77; 8]);
-        assert_eq!(profpipe.accounts(EXPORTER).dropped, 0);
-        eprintln!("the peak was {} MiB", peak(profpipe) / MIB);
-    }
 }
 
-/// Runs a fleet of large profiles through an outage that would queue more than [`LIMIT`].
+/// Takes the backend away until more than [`LIMIT`] would be queued, and requires that all growth arrives afterwards.
 fn overload(fleet: &mut Fleet, profpipe: &Profpipe) {
     let queued = || profpipe.metric("profpipe_exporter_queued_bytes", &[]) as usize;
-    fleet.outage(profpipe, || queued() + shed(profpipe, "queues") as usize * 2 * MIB);
+    let offered = || queued() + shed(profpipe, "queues") as usize * 2 * MIB;
+    profpipe.wait_until("each has a baseline", || fleet.totals("inuse_objects").iter().all(|total| *total > 0));
+    fleet.backend.stop();
+    fleet.allocate(70);
+    profpipe.wait_for_count("the outage has lasted", LIMIT + 1, offered);
+    fleet.allocate(7);
+    fleet.backend.resume();
+    let accounts = profpipe.accounts(EXPORTER);
+    let backlog = (accounts.sent + accounts.queued) as usize;
+    profpipe.wait_for_count("the backlog is sent", backlog, || profpipe.accounts(EXPORTER).sent as usize);
+    profpipe.wait_until("all growth arrives", || fleet.totals("alloc_objects").iter().all(|total| *total >= 77));
+    assert_eq!(fleet.totals("alloc_objects"), [77; 8]);
+    assert_eq!(profpipe.accounts(EXPORTER).dropped, 0);
+    eprintln!("the peak was {} MiB", peak(profpipe) / MIB);
 }
 
 #[test]

@@ -23,9 +23,7 @@ impl Footprint {
         let metrics = profpipe.metrics();
         let [descriptors, tasks, threads] =
             ["process_open_fds", "profpipe_tasks", "process_threads"].map(|name| metrics.matching(name, &[])[0].value);
-        // It is absent until the first profile after a restart.
-        let cache = metrics.matching("profpipe_symbolize_cache_bytes", &[]);
-        let symbol_cache = cache.first().map_or(0.0, |bytes| bytes.value / 1024.0 / 1024.0);
+        let symbol_cache = metrics.sum("profpipe_symbolize_cache_bytes", &[]) / 1024.0 / 1024.0;
         Self { figures: [kibibytes / 1024.0, descriptors, tasks, threads], symbol_cache }
     }
 }
