@@ -38,6 +38,15 @@ fn write_windows(home: &Home) {
     }
 }
 
+/// More windows than the page gets a list of: 2,100 that follow one another, each of 100 ms with 10 ms in it.
+fn write_many_windows(home: &Home) {
+    let (start, length) = (now_nanos() - 210 * SECOND, SECOND / 10);
+    for index in 0..2100 {
+        let profile = Builder::cpu().window(start + index * length, length).sample(&["main.main"], &[1, length / 10]);
+        fs::write(home.path(&format!("many-{index:04}.pb.gz")), profile.build().to_gzip()).unwrap();
+    }
+}
+
 /// The quickstart as it is. Later the script moves `more.json` over `extra.yaml`, which adds nothing until then.
 fn start_quickstart(home: &Home, more: &Value) -> Profpipe {
     // The admin server must know its port beforehand, since it is also a target.
@@ -65,6 +74,7 @@ fn a_person_finds_flame_graphs_and_faults_on_the_quickstarts_page() {
 
     let home = Home::new();
     write_windows(&home);
+    write_many_windows(&home);
     // A rule skips all of these, so none is ever called.
     let skipped =
         (1..=10_000).map(|port| json!({"targets": [format!("127.0.0.2:{port}")], "labels": {"tier": "batch"}}));
@@ -72,6 +82,7 @@ fn a_person_finds_flame_graphs_and_faults_on_the_quickstarts_page() {
     let more = json!({
         "receivers": {
             "file/shop": {"include": ["shop-*.pb.gz"], "labels": {"service.name": format!("shop {MARKUP}")}},
+            "file/many": {"include": ["many-*.pb.gz"], "labels": {"service.name": "many"}},
             "pprof/fleet": {
                 "interval": "1s",
                 "profiles": ["cpu", "heap"],
@@ -84,9 +95,12 @@ fn a_person_finds_flame_graphs_and_faults_on_the_quickstarts_page() {
             },
         },
         "exporters": {"pyroscope": exporter},
-        "service": {"pipelines": {"profiles/fleet": {
-            "receivers": ["file/shop", "pprof/fleet"], "processors": ["delta"], "exporters": ["pyroscope"],
-        }}},
+        "service": {"pipelines": {
+            "profiles/fleet": {
+                "receivers": ["file/shop", "pprof/fleet"], "processors": ["delta"], "exporters": ["pyroscope"],
+            },
+            "profiles/many": {"receivers": ["file/many"], "exporters": ["debug"]},
+        }},
     });
     let profpipe = start_quickstart(&home, &more);
     profpipe.wait_until("profpipe is ready", || profpipe.call("GET", "/readyz").0 == 200);

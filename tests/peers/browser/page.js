@@ -89,6 +89,28 @@ const steps = {
     assert.equal(await state(), 'up');
   },
 
+  async 'the command for a socket has its own path'() {
+    const command = await page.evaluate(async () => (await import('./assets/targets.js')).recordCommand('unix:///run/a.sock:/own/cpu'));
+    assert.match(command, /^curl --unix-socket \/run\/a\.sock -o cpu\.pb\.gz 'http:\/\/localhost\/own\/cpu\?seconds=30'/);
+  },
+
+  async 'the profiles of a target are found under another service name'() {
+    const link = await $('.targets tr', scene.live).getByRole('link', { name: 'Profiles' }).getAttribute('href');
+    assert.match(link, /service=live/);
+    await page.goto(scene.admin + link.replace('service=live', 'service=before-renaming'));
+    await shows($('.field', 'Service').locator('option:checked'), 'live');
+    await shows($('.total'), 'the sum of');
+  },
+
+  async 'five minutes take the windows that have no bar'() {
+    await choose('Service', 'many');
+    await $('.choices a', '5 min').click();
+    await page.waitForURL(/range=300/);
+    await shows($('.picker'), 'Selection 21 s the sum of 2100 windows', 'no bars for the oldest 100 windows');
+    await eventually(async () => assert.match(await $('.command code').innerText(), /from=/));
+    await shows($('.total'), 'Selection 21 s');
+  },
+
   async 'the process behind a local target is listed'() {
     await visit('Processes');
     await shows($('.processes tr', `PID ${process.ppid}`), 'Running', 'No JIT file');

@@ -63,7 +63,7 @@ export function matchedValue(frame, matches) {
 }
 
 /** The package, module or class of a function: the frames of one share a colour. */
-export function family(name) {
+function family(name) {
   const bare = name.replace(/^[<&*]+/, '');
   return /^(?:[\w.~-]+\/)*[\w$-]+(?=\.|::)/.exec(bare)?.[0] ?? bare;
 }

@@ -4,7 +4,7 @@ import { absolute } from './api.js';
 import { h, slot } from './dom.js';
 import { FlameGraph } from './flame-graph.js';
 import { matchedValue, matcher } from './flame-model.js';
-import { bytes, difference, percent, period, quantity, shellWord } from './format.js';
+import { bytes, difference, percent, period, plural, quantity, shellWord } from './format.js';
 import { change, link, linkWith } from './route.js';
 import { loadSelection, rangeText } from './selection.js';
 import { timeline } from './timeline.js';
@@ -73,7 +73,7 @@ function pickers({ held, service, origin, type, bars }, params) {
       h('button', { 'aria-pressed': Boolean(params.base), onclick: () => change(comparison) }, 'Compare')));
 }
 
-function timelines({ service, bars, picked, basePicked, type, top }, params) {
+function timelines({ service, bars, omitted, picked, basePicked, type, top }, params) {
   const strip = (name, parameter, chosen, selection) => h('div.strip', { key: name },
     h('div.total', h('span.muted', name), selection && [
       h('strong', quantity(selection.total, selection.unit), selection.unit === 'count' && h('small', ` ${selection.type}`)),
@@ -84,10 +84,11 @@ function timelines({ service, bars, picked, basePicked, type, top }, params) {
       name, bars, picked: chosen, unit: type.unit,
       pick: (range, replace) => change({ service: service.name, [parameter]: rangeText(range) }, { replace }),
     }));
+  const notes = [omitted > 0 && `The strip has no bars for the oldest ${plural(omitted, 'window')}.`, ...top?.selection.notes ?? []];
   return [
     strip('Selection', 'range', picked, top?.selection),
     params.base && strip('Baseline', 'base', basePicked, top?.base),
-    top?.selection.notes.map((note) => h('p.remark', icon('note'), h('span', prose(note)))),
+    notes.filter(Boolean).map((note) => h('p.remark', icon('note'), h('span', prose(note)))),
   ];
 }
 

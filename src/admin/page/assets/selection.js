@@ -15,20 +15,24 @@ export async function loadSelection(params, previous = {}) {
   const listing = await get('profiles');
   const held = listing.services.filter(({ windows }) => windows > 0);
   usualService = (held.find(({ name }) => name === usualService) ?? held[0])?.name;
-  const service = held.find(({ name }) => name === (params.service ?? usualService));
-  const origin = service?.origins.find(({ name }) => name === params.origin);
+  const named = held.filter(({ name }) => name === (params.service ?? usualService));
+  const originIn = (service) => service?.origins.find(({ name }) => name === params.origin);
+  // A target's link names the service that it was scraped as, which a processor may have renamed.
+  const service = [...named, ...held].find(originIn) ?? named[0];
+  const origin = originIn(service);
   if (!service || (params.origin && !origin)) return { listing, held };
 
   const type = typeOf(service, params);
   const series = { service: service.name, origin: origin?.name, kind: type.kind, type: `${type.type}/${type.unit}` };
   const known = { listing, held, service, origin, type };
-  const bars = toBars(await get('profiles', series).catch(noneHeld));
+  const listed = await get('profiles', series).catch(noneHeld);
+  const [bars, omitted] = [toBars(listed), listed.omitted_windows];
   if (!bars.length) return known;
 
-  const range = rangeFrom(params, bars);
+  const range = rangeFrom(params, bars, omitted);
   const base = params.base && (parseRange(params.base) ?? rangeBefore(range, bars));
   const [picked, basePicked] = [barsIn(bars, range), base ? barsIn(bars, base) : []];
-  Object.assign(known, { bars, picked, basePicked });
+  Object.assign(known, { bars, omitted, picked, basePicked });
   if (!picked.length || (base && !basePicked.length)) return known;
 
   const query = { ...series, from: iso(range.from), to: iso(range.to), base_from: iso(base?.from), base_to: iso(base?.to) };
@@ -52,11 +56,14 @@ function typeOf({ types }, params) {
 }
 
 /** `range` is `latest`, a number of seconds before the latest window's end, two times, or absent for all. */
-function rangeFrom({ range = '' }, bars) {
+function rangeFrom({ range = '' }, bars, omitted) {
   const latest = bars.at(-1);
   if (range === 'latest') return rangeOf(lastWhole(bars), lastWhole(bars));
-  if (/^\d+$/.test(range)) return rangeOf(bars.find((bar) => bar.first > latest.to - range * 1000) ?? latest, latest);
-  return parseRange(range) ?? { to: latest.last };
+  if (!/^\d+$/.test(range)) return parseRange(range) ?? { to: latest.last };
+  const from = Math.max(0, latest.to - range * 1000);
+  // The range also takes the windows that are too old to have a bar.
+  if (omitted && from < bars[0].first) return { from, to: latest.last };
+  return rangeOf(bars.find((bar) => bar.first > from) ?? latest, latest);
 }
 
 /** As many windows again, just before the range. */

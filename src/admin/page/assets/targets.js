@@ -6,7 +6,6 @@ import { ago, bytes, capitalised, count, plural, seconds, shellWord, span } from
 import { change, currentRoute, link, linkWith } from './route.js';
 import { PAGE_SIZE, badge, choices, command, empty, heading, offsetOf, pager, prose, quote, searchBox, table } from './widgets.js';
 
-const CPU_PATH = '/debug/pprof/profile';
 // The row shows the service and the address anyway.
 const IMPLIED_LABELS = ['service.name', 'service.instance.id'];
 const SHAPES = { down: 'bad', degraded: 'warn', paused: 'paused', pending: 'waiting', up: 'ok', skipped: 'off' };
@@ -59,7 +58,7 @@ function row(target, now, refresh) {
       target.paused_until && [
         h('p', `Scraping resumes by itself in ${span(Date.parse(target.paused_until) - now)}.`, ' No kind is scraped until then, and what is allocated or waited for meanwhile is not sent.',
           target.cpu_url && ' Its CPU profiler is free for you:'),
-        target.cpu_url && command(recordCommand(target)),
+        target.cpu_url && command(recordCommand(target.cpu_url)),
       ]),
     h('td.when', { title: target.kinds.join(', ') }, scrape && ago(scrape.at, now)),
     h('td.number', scrape && seconds(scrape.duration_seconds)),
@@ -70,11 +69,11 @@ function row(target, now, refresh) {
     ]));
 }
 
-function recordCommand({ address, cpu_url: url }) {
+export function recordCommand(url) {
   const timed = (url) => shellWord(`${url}${url.includes('?') ? '&' : '?'}seconds=30`);
-  const [, socket] = /^unix:(?:\/\/)?(.*)$/s.exec(address) ?? [];
+  const [, socket, path] = /^unix:\/\/(.*?):(\/.*)$/s.exec(url) ?? [];
   if (socket) {
-    return `curl --unix-socket ${shellWord(socket)} -o cpu.pb.gz ${timed(`http://localhost${CPU_PATH}`)} && go tool pprof cpu.pb.gz`;
+    return `curl --unix-socket ${shellWord(socket)} -o cpu.pb.gz ${timed(`http://localhost${path}`)} && go tool pprof cpu.pb.gz`;
   }
   return `go tool pprof ${timed(url)}`;
 }
