@@ -13,7 +13,8 @@ data:
       k8s.container.name: checkout
     receivers:
       pprof:
-        # `cpu` is left to perf_event. To scrape it instead, add it here and remove the second pipeline.
+        # `cpu` is left to perf_event. To scrape it instead, add it here and remove the second pipeline,
+        # with `perf_event`, `lazy_maps` and `symbolize`.
         profiles: [heap, mutex, block, goroutine]
         targets:
           - {endpoint: "localhost:6060", labels: *labels}
@@ -75,7 +76,7 @@ spec:
               drop: [ALL]
               # A non-root user does not get this capability, but asking for it makes the default seccomp profile
               # allow perf_event_open. Under the `baseline` or `restricted` Pod Security Standard, which would
-              # reject the pod, remove this line and the second pipeline.
+              # reject the pod, remove this line and scrape `cpu`, as the ConfigMap's comment says.
               add: [PERFMON]
           volumeMounts:
             # No subPath, which would hide changes to the ConfigMap.
