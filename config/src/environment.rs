@@ -26,7 +26,7 @@ pub struct Environment {
 struct Record {
     /// The first outcome is kept, so a file that changes between two reads counts as changed.
     files: BTreeMap<PathBuf, Outcome>,
-    /// What each file last read as, unless it was always unreadable or blank. Those of a snapshot are here at once.
+    /// What each readable file last read as. Those of a snapshot are here at once.
     contents: BTreeMap<PathBuf, Vec<u8>>,
     /// What a snapshot found in these files. They read as in `contents`, and not from the disk.
     pinned: BTreeMap<PathBuf, Outcome>,
@@ -78,7 +78,8 @@ impl Environment {
         for (path, then) in &last {
             let content = read_regular_file(path);
             outcomes.insert(path.clone(), outcome(&content));
-            renewed.extend(content.ok().filter(|now| !is_blank(now) && now != then).map(|now| (path.clone(), now)));
+            let usable = content.ok().filter(|now| !now.trim_ascii().is_empty());
+            renewed.extend(usable.filter(|now| now != then).map(|now| (path.clone(), now)));
         }
         Snapshot { env: self.fresh(), last, outcomes, renewed }
     }
@@ -114,7 +115,7 @@ impl Environment {
         }
         let content = read_regular_file(path);
         record.files.entry(path.into()).or_insert(outcome(&content));
-        if let Some(bytes) = content.as_ref().ok().filter(|bytes| !is_blank(bytes)) {
+        if let Ok(bytes) = &content {
             record.contents.insert(path.into(), bytes.clone());
         }
         content
@@ -171,10 +172,6 @@ impl fmt::Debug for Environment {
 
 fn outcome(content: &io::Result<Vec<u8>>) -> Outcome {
     content.as_deref().map(xxh3_64).map_err(io::Error::kind)
-}
-
-fn is_blank(content: &[u8]) -> bool {
-    content.trim_ascii().is_empty()
 }
 
 fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {

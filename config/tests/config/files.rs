@@ -123,6 +123,17 @@ fn a_snapshot_stands_still_and_a_later_write_counts_as_a_change() {
     assert!(late.changed());
 }
 
+#[test]
+fn a_file_that_was_blank_can_be_held_too() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let (text, good) = (format!("name: a${{file:{}}}", file.path().display()), env(&[]));
+    node_in(&text, &good).unwrap();
+    fs::write(&file, b"\xff").unwrap();
+    let snapshot = good.snapshot();
+    node_in(&text, &snapshot.holding(&[].into())).unwrap_err();
+    assert_eq!(settings_in(&text, &snapshot.holding(&snapshot.renewed())).unwrap().name, "a");
+}
+
 #[cfg(unix)]
 #[test]
 fn a_pipe_is_refused_rather_than_waited_for() {
