@@ -37,10 +37,9 @@ impl Readiness {
 
     pub(super) async fn is_ready(&self) -> bool {
         let mut phases = self.0.subscribe();
-        let phase = *phases.borrow();
-        if let Phase::Starting(since) = phase {
-            timeout_at(since + MAX_START_WAIT, phases.changed()).await.ok();
-        }
+        let phase = *phases.borrow_and_update();
+        let Phase::Starting(since) = phase else { return phase == Phase::Ready };
+        timeout_at(since + MAX_START_WAIT, phases.changed()).await.ok();
         *phases.borrow() != Phase::NotReady
     }
 }
