@@ -9,6 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::damage::Damage;
 use super::decoder::{Decoder, Format};
@@ -71,6 +72,34 @@ impl Landmark {
     }
 }
 
+/// A hash of all that was read of a perf map.
+#[derive(Default)]
+struct Digest {
+    length: u64,
+    hasher: Xxh3Default,
+}
+
+impl Digest {
+    fn add(&mut self, bytes: &[u8]) {
+        self.length += bytes.len() as u64;
+        self.hasher.update(bytes);
+    }
+
+    /// Whether `file` has those bytes just before `end`. It reads them.
+    fn is_in(&self, file: &File, end: u64) -> bool {
+        let (mut found, mut buffer) = (Self::default(), vec![0; CHUNK]);
+        while found.length < self.length {
+            let left = self.length - found.length;
+            let bytes = &mut buffer[..left.min(CHUNK as u64) as usize];
+            if file.read_exact_at(bytes, end - left).is_err() {
+                return false;
+            }
+            found.add(bytes);
+        }
+        found.hasher.digest() == self.hasher.digest()
+    }
+}
+
 /// A rewrite of a perf map whose end has not been read. The entries that it does not repeat end then.
 #[derive(Clone, Copy)]
 struct Rewrite {
@@ -88,6 +117,7 @@ pub(super) struct Tail {
     stamp: Stamp,
     head: Landmark,
     edge: Landmark,
+    digest: Digest,
     /// The last time at which everything had been read.
     caught_up: Monotonic,
     is_behind: bool,
@@ -107,6 +137,7 @@ impl Tail {
             stamp: Stamp::default(),
             head: Landmark::default(),
             edge: Landmark::default(),
+            digest: Digest::default(),
             caught_up: birth,
             is_behind: false,
             rewrite: None,
@@ -144,7 +175,7 @@ impl Tail {
         let stamp = Stamp::of(&self.file.metadata()?);
         let seen = Written { earliest: self.caught_up, latest: Monotonic::now() };
         let has_changed = stamp != self.stamp;
-        if has_changed && self.was_rewritten(stamp) {
+        if has_changed && self.was_rewritten(stamp, budget) {
             self.start_over(seen);
         }
         self.stamp = stamp;
@@ -158,15 +189,18 @@ impl Tail {
         outcome
     }
 
-    fn was_rewritten(&self, new: Stamp) -> bool {
-        // A JVM's next snapshot can have the same inode, size, start and end. A dump's header has a time.
+    fn was_rewritten(&self, new: Stamp, budget: Budget) -> bool {
+        // A map's next version can have the same inode, size, start and end. A dump's header has a time.
         let is_same_size = self.format == Format::PerfMap && new.size == self.stamp.size;
+        // An append looks like that too while it is under way, since Linux sets the time before the size.
+        let is_same_content =
+            || (1..=budget.bytes).contains(&self.digest.length) && self.digest.is_in(&self.file, self.offset);
         self.offset > 0
             && (new.size < self.offset
-                || is_same_size
                 || self.decoder.is_snapshot()
                 || !self.head.is_in(&self.file)
-                || !self.edge.is_in(&self.file))
+                || !self.edge.is_in(&self.file)
+                || is_same_size && !is_same_content())
     }
 
     fn start_over(&mut self, seen: Written) {
@@ -179,7 +213,7 @@ impl Tail {
         }
         self.table.tally.rewrites += 1;
         self.decoder = Decoder::new(self.format, self.clock_offset);
-        (self.offset, self.stamp, self.head, self.edge) = Default::default();
+        (self.offset, self.stamp, self.head, self.edge, self.digest) = Default::default();
     }
 
     fn read(&mut self, seen: Written, mut budget: Budget) -> io::Result<()> {
@@ -206,6 +240,9 @@ impl Tail {
                 self.head.bytes.extend(bytes.iter().take(LANDMARK - self.head.bytes.len()));
             }
             self.edge.advance(self.offset, bytes);
+            if self.format == Format::PerfMap {
+                self.digest.add(bytes);
+            }
             self.decoder.feed(bytes, seen, &mut self.table);
             self.offset += count as u64;
             budget.bytes -= count as u64;

@@ -211,6 +211,18 @@ fn a_half_written_snapshot_removes_nothing_and_a_whole_one_does() {
 }
 
 #[test]
+fn a_map_with_a_new_time_and_its_old_size_is_read_again_only_if_it_differs() {
+    let map = |middle: &str| format!("1000 8 {0}\n2000 8 {middle}\n3000 8 {0}\n", "long".repeat(100));
+    let scene = Scene::new();
+    // The second is how an append looks while it is under way.
+    for (step, (middle, rewrites)) in (1..).zip([("old", 0), ("old", 0), ("new", 1)]) {
+        scene.rewrite(Format::PerfMap, map(middle), later(step));
+        assert_eq!(scene.poll(Format::PerfMap).tally.rewrites, rewrites, "step {step}");
+        assert_eq!(scene.names([0x2000], None), [middle]);
+    }
+}
+
+#[test]
 fn truncated_regrown_and_replaced_files_start_over() {
     let content = |format, time: u64, start: u64, name: &str| match format {
         Format::Jitdump => Dump::with_header(false, 0, time, 0).load(time, start, 8, name).clone().bytes,
