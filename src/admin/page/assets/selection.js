@@ -37,7 +37,7 @@ export async function loadSelection(params, previous = {}) {
 
   const query = { ...series, from: iso(range.from), to: iso(range.to), base_from: iso(base?.from), base_to: iso(base?.to) };
   // Merging is the costly part, so it is asked for again only when its windows have changed.
-  const version = JSON.stringify([query, params.sort, picked, basePicked]);
+  const version = JSON.stringify([query, params.sort, picked, basePicked, omitted]);
   if (version === previous.version) return { ...previous, ...known };
   const top = await get('profiles/top', { ...query, limit: MAX_FUNCTIONS, sort: params.sort === 'total' ? 'total' : 'self' });
   const graph = parseGraph(await getText('profiles/flamegraph', query));
