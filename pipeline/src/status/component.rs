@@ -78,7 +78,6 @@ impl Member {
             class: class.as_str(),
             id: context.id().to_owned(),
             r#type: type_name,
-            faults: context.faults().current(),
             details: details.unwrap_or_default(),
             ..Report::default()
         };
@@ -97,6 +96,8 @@ impl Member {
                 report.queued = report.accepted.saturating_sub(report.sent + report.dropped);
             }
         }
+        // After the queue: a fault is cleared before its queue resumes, so a resumed queue shows no stale fault.
+        report.faults = context.faults().current();
         report
     }
 
