@@ -72,7 +72,7 @@ impl Landmark {
     }
 }
 
-/// A hash of all that was read of a perf map.
+/// A hash of all that was read of a perf map. A snapshot needs none, since every change to it is a rewrite.
 #[derive(Default)]
 struct Digest {
     length: u64,
@@ -193,6 +193,7 @@ impl Tail {
         // A map's next version can have the same inode, size, start and end. A dump's header has a time.
         let is_same_size = self.format == Format::PerfMap && new.size == self.stamp.size;
         // An append looks like that too while it is under way, since Linux sets the time before the size.
+        // Of a stale map nothing was read, and its successor may have written the same lines: that is no match.
         let is_same_content =
             || (1..=budget.bytes).contains(&self.digest.length) && self.digest.is_in(&self.file, self.offset);
         self.offset > 0
@@ -240,7 +241,7 @@ impl Tail {
                 self.head.bytes.extend(bytes.iter().take(LANDMARK - self.head.bytes.len()));
             }
             self.edge.advance(self.offset, bytes);
-            if self.format == Format::PerfMap {
+            if self.format == Format::PerfMap && !self.decoder.is_snapshot() {
                 self.digest.add(bytes);
             }
             self.decoder.feed(bytes, seen, &mut self.table);
