@@ -65,13 +65,14 @@ mod tests {
         paths.iter().for_each(|path| std::fs::write(path, "old").unwrap());
         check(&good).unwrap();
         paths.iter().for_each(|path| std::fs::write(path, "new").unwrap());
+        check(&Environment::system()).unwrap_err();
         let held = unusable_files(&good.snapshot(), check);
         (0..files).filter(|n| held.contains_key(&paths[*n])).collect()
     }
 
     #[test]
     fn only_the_wrong_files_are_held() {
-        assert_eq!(held(3, &[], &[&[0, 1]]), [0; 0]);
+        assert_eq!(held(3, &[2], &[&[0, 1]]), [2]);
         assert_eq!(held(5, &[1], &[&[0, 2, 3]]), [1]);
         assert_eq!(held(7, &[0, 4], &[&[1, 5], &[2, 3]]), [0, 4]);
     }
