@@ -67,11 +67,11 @@ fn memory_stays_within_the_queues_bounds_and_what_overflows_is_counted() {
             let queues = metrics.matching("profpipe_exporter_queued_bytes", &[]);
             assert!(queues.len() == 2 && queues.iter().all(|queue| queue.value <= MAX_BYTES.into()), "{queues:?}");
         }
-        profpipe.metric("process_resident_memory_bytes", &[])
+        profpipe.anonymous_memory() as f64
     };
     // Unbounded queues would grow by 30 MB in between.
     let (when_full, later) = (memory_after(15), memory_after(50));
-    eprintln!("resident memory with full queues: {when_full}, and 50 rounds later: {later}");
+    eprintln!("anonymous memory with full queues: {when_full}, and 50 rounds later: {later}");
     assert!(later - when_full < f64::from(10 << 20), "from {when_full} to {later}");
 
     scene.set_backends(&Behaviour::Healthy);

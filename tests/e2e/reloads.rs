@@ -53,17 +53,15 @@ fn take_down(scene: &mut Scene, profpipe: &Profpipe) {
     }
 }
 
-/// Tasks, descriptors and resident bytes: the least of several looks, which leaves out passing work.
+/// Tasks, descriptors and anonymous memory: the least of several looks, which leaves out passing work.
 fn footprint(profpipe: &Profpipe) -> [f64; 3] {
     let mut least = [f64::MAX; 3];
     for _ in 0..5 {
         profpipe.wait_for_profiles(1);
         let metrics = profpipe.metrics();
-        for (least, name) in
-            least.iter_mut().zip(["profpipe_tasks", "process_open_fds", "process_resident_memory_bytes"])
-        {
-            *least = least.min(metrics.sum(name, &[]));
-        }
+        let [tasks, descriptors] = ["profpipe_tasks", "process_open_fds"].map(|name| metrics.sum(name, &[]));
+        let now = [tasks, descriptors, profpipe.anonymous_memory() as f64];
+        least.iter_mut().zip(now).for_each(|(least, now)| *least = least.min(now));
     }
     least
 }
@@ -125,11 +123,9 @@ fn two_hundred_reloads_lose_nothing_refuse_no_connection_and_leak_nothing() {
     // Idle connections vary by a few. A leak in just one kind of reload would add 15.
     let (first, last) = (footprints[0], footprints[3]);
     assert!(first[0] > 0.0 && last[0] <= first[0] + 6.0, "tasks: {footprints:?}");
-    if cfg!(target_os = "linux") {
-        assert!(first[1] > 0.0 && last[1] <= first[1] + 6.0, "descriptors: {footprints:?}");
-        // The allocator's arenas fill during the first half.
-        assert!(first[2] > 0.0 && last[2] <= footprints[1][2] + f64::from(3 << 20), "memory: {footprints:?}");
-    }
+    assert!(first[1] > 0.0 && last[1] <= first[1] + 6.0, "descriptors: {footprints:?}");
+    // The allocator's arenas fill during the first half.
+    assert!(first[2] > 0.0 && last[2] <= footprints[1][2] + f64::from(3 << 20), "memory: {footprints:?}");
     profpipe.terminate();
     scene.backends.iter().for_each(|backend| assert_eq!(objects(backend), scene.heap.growth()));
 }

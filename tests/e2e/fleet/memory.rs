@@ -27,12 +27,6 @@ fn with_ballast(mut profile: Profile, bytes: usize) -> Vec<u8> {
     profile.to_gzip()
 }
 
-fn peak(profpipe: &Profpipe) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", profpipe.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * 1024
-}
-
 fn shed(profpipe: &Profpipe, part: &str) -> f64 {
     profpipe.metric("profpipe_memory_shed_total", &[("part", part)])
 }
@@ -113,7 +107,7 @@ fn overload(fleet: &mut Fleet, profpipe: &Profpipe) {
     profpipe.wait_until("all growth arrives", || fleet.totals("alloc_objects").iter().all(|total| *total >= 77));
     assert_eq!(fleet.totals("alloc_objects"), [77; 8]);
     assert_eq!(profpipe.accounts(EXPORTER).dropped, 0);
-    eprintln!("the peak was {} MiB", peak(profpipe) / MIB);
+    eprintln!("the peak was {} MiB", profpipe.peak_memory() / MIB);
 }
 
 #[test]
@@ -121,7 +115,7 @@ fn large_profiles_and_a_dead_backend_stay_within_the_limit_and_lose_no_growth() 
     let mut fleet = Fleet::of_large_profiles();
     let profpipe = Home::new().run(fleet.config());
     overload(&mut fleet, &profpipe);
-    assert!(peak(&profpipe) < LIMIT);
+    assert!(profpipe.peak_memory() < LIMIT);
     assert_eq!(profpipe.log_lines("shedding starts").len(), 1);
     assert_eq!(profpipe.metric("profpipe_memory_limit_bytes", &[]), LIMIT as f64);
     let used = |part| profpipe.metric("profpipe_memory_used_bytes", &[("part", part)]);
@@ -136,7 +130,7 @@ fn the_same_load_exceeds_the_limit_when_the_budget_is_off() {
     let mut fleet = Fleet::of_large_profiles();
     let profpipe = Home::new().run(with(fleet.config(), "service.memory_limit", 0));
     overload(&mut fleet, &profpipe);
-    assert!(peak(&profpipe) > LIMIT);
+    assert!(profpipe.peak_memory() > LIMIT);
 }
 
 #[test]
@@ -145,7 +139,7 @@ fn a_queue_on_disk_outgrows_the_limit_and_sheds_nothing() {
     let profpipe =
         Home::new().run(with(fleet.config(), "service.storage", json!({"directory": "data", "fsync": false})));
     overload(&mut fleet, &profpipe);
-    assert!(peak(&profpipe) < LIMIT);
+    assert!(profpipe.peak_memory() < LIMIT);
     assert_eq!(shed(&profpipe, "queues"), 0.0);
 }
 
@@ -161,7 +155,7 @@ fn a_dead_backend_does_not_take_a_healthy_one_with_it() {
     fleet.allocate(5);
     profpipe.wait_until("the growth arrives", || fleet.totals("alloc_objects") == [5; 8]);
     assert_eq!((profpipe.accounts(EXPORTER).dropped, profpipe.accounts("otlp_http/dead").sent), (0, 0));
-    assert!(peak(&profpipe) < LIMIT);
+    assert!(profpipe.peak_memory() < LIMIT);
 }
 
 #[test]
@@ -202,10 +196,21 @@ fn series_beyond_the_limit_lose_windows_and_give_no_false_figure() {
     let have_baselines = || profpipe.metric("profpipe_delta_profiles_total", &[("case", "first")]) >= 80.0;
     profpipe.wait_until("each has a baseline", have_baselines);
 
-    // This leaves the baselines under half of what they hold.
-    let (all, resident) = (kept(), profpipe.metric("process_resident_memory_bytes", &[]));
-    profpipe.reload(with(config.clone(), "service.memory_limit", ((resident / 0.9) as usize).max(32 * MIB)));
-    profpipe.wait_until("baselines are given up", || shed(&profpipe, "baselines") > 0.0 && kept() < all * 0.9);
+    // A room as large as the baselines leaves them under half of what they hold. The resident size includes work and
+    // freed memory, so a limit by it is only a start, which makes profpipe report what really lies beside the room.
+    let (all, mut limit) = (kept(), usize::MAX);
+    let mut tighten = |to_cover: f64| {
+        let tight = ((to_cover / 0.9) as usize).max(32 * MIB);
+        if tight + MIB < limit {
+            limit = tight;
+            profpipe.reload(with(config.clone(), "service.memory_limit", limit));
+        }
+    };
+    tighten(profpipe.metric("process_resident_memory_bytes", &[]));
+    profpipe.wait_until("baselines are given up", || {
+        tighten(profpipe.metric("profpipe_memory_used_bytes", &[("part", "other")]) + all);
+        shed(&profpipe, "baselines") > 0.0 && kept() < all * 0.9
+    });
     fleet.serve(profile(3));
     let scrapes = || fleet.targets.iter().map(|target| target.scrapes(HEAP).len());
     let before: Vec<_> = scrapes().collect();
@@ -253,7 +258,7 @@ fn a_push_that_cannot_be_held_is_refused_and_every_acknowledged_one_arrives() {
     profpipe.wait_until("pushes are taken again", || ingest(port.address(), &body).0 == 200);
     profpipe.wait_until("the queue is empty", || profpipe.accounts(EXPORTER).queued == 0);
     assert_eq!(backend.column("shop", "cpu").total(), (count(200) as i64 + 1) * 10);
-    assert!(peak(&profpipe) < LIMIT, "{} MiB", peak(&profpipe) / MIB);
+    assert!(profpipe.peak_memory() < LIMIT, "{} MiB", profpipe.peak_memory() / MIB);
 }
 
 /// A child of the test's own memory cgroup, which is removed on drop.

@@ -126,6 +126,22 @@ impl Profpipe {
         self.child.lock().unwrap().id()
     }
 
+    /// The most bytes that have been resident.
+    pub(crate) fn peak_memory(&self) -> usize {
+        self.bytes_in_status("VmHWM:")
+    }
+
+    /// The resident bytes of heap and stacks. Look for growth here, since the kernel maps and evicts code as it likes.
+    pub(crate) fn anonymous_memory(&self) -> usize {
+        self.bytes_in_status("RssAnon:")
+    }
+
+    fn bytes_in_status(&self, key: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        value.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * 1024
+    }
+
     pub(crate) fn stdout(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path().join("stdout")).unwrap()).into_owned()
     }

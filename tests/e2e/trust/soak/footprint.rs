@@ -16,15 +16,12 @@ pub(super) struct Footprint {
 
 impl Footprint {
     pub(super) fn of(profpipe: &Profpipe) -> Self {
-        // The resident size would include code, which the kernel maps and evicts as it likes.
-        let status = std::fs::read_to_string(format!("/proc/{}/status", profpipe.pid())).unwrap();
-        let anonymous = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        let kibibytes: f64 = anonymous.trim_end_matches("kB").trim().parse().unwrap();
+        let memory = profpipe.anonymous_memory() as f64 / 1024.0 / 1024.0;
         let metrics = profpipe.metrics();
         let [descriptors, tasks, threads] =
             ["process_open_fds", "profpipe_tasks", "process_threads"].map(|name| metrics.matching(name, &[])[0].value);
         let symbol_cache = metrics.sum("profpipe_symbolize_cache_bytes", &[]) / 1024.0 / 1024.0;
-        Self { figures: [kibibytes / 1024.0, descriptors, tasks, threads], symbol_cache }
+        Self { figures: [memory, descriptors, tasks, threads], symbol_cache }
     }
 }
 
