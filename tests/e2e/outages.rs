@@ -51,6 +51,7 @@ fn a_hung_and_a_throttling_backend_delay_no_other_and_get_their_backlog_later() 
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn memory_stays_within_the_queues_bounds_and_what_overflows_is_counted() {
     const MAX_BYTES: u32 = 1 << 20;
     let scene = Scene::with(&[Protocol::OtlpGrpc, Protocol::OtlpHttp], 3);

@@ -67,6 +67,7 @@ fn footprint(profpipe: &Profpipe) -> [f64; 3] {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn two_hundred_reloads_lose_nothing_refuse_no_connection_and_leak_nothing() {
     let mut scene = Scene::with(&[Protocol::OtlpHttp, Protocol::OtlpGrpc], 3);
     let (busy, spare) = (TcpListener::bind("127.0.0.1:0").unwrap(), Backend::start(Protocol::Pyroscope));

@@ -1,5 +1,7 @@
 //! `service.memory_limit`: the peak stays under it, what is shed is counted, and no figure is wrong.
 
+#![cfg(target_os = "linux")]
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
